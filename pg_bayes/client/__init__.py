@@ -1,0 +1,1 @@
+"""The part that runs outside PostgreSQL: the Python API, installation, the embedded server."""

@@ -1,0 +1,1 @@
+"""From a live table to its network: read, choose the structure, count."""

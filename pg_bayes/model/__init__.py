@@ -1,0 +1,1 @@
+"""A table's Bayesian network: column encodings, families of cells, and the stored format."""

@@ -1,0 +1,1 @@
+"""From SQL to contractions, and back to rows."""

@@ -1,0 +1,1 @@
+"""A small database interface, the system catalog, and the tables in schema bayes."""

@@ -1,0 +1,33 @@
+"""The little that pg_bayes needs of a database, so that one code base runs over SPI and psycopg."""
+
+from typing import Any, Protocol
+
+Parameter = str | bytes | None
+
+
+class Database(Protocol):
+    """A connection. Failures arrive as `pg_bayes.errors.Error`, with PostgreSQL's SQLSTATE."""
+
+    def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
+        """Run one statement whose `$1`, `$2`... are text, or bytea where given as bytes.
+
+        Result columns need distinct names, and types that both drivers read alike: text,
+        integers, float8, boolean, bytea and arrays of those.
+        """
+
+    def describe(self, sql: str) -> list[tuple[str, int]]:
+        """Run one query and give the name and type OID of each result column."""
+
+
+def identifier(name: str) -> str:
+    """Quote a name for SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def array(texts: list[str | None] | list[str]) -> str:
+    """Spell an array's literal, to be passed as a parameter."""
+    items = (
+        "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        for text in texts
+    )
+    return "{" + ",".join(items) + "}"
