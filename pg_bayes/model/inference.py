@@ -1,0 +1,177 @@
+"""Questions to a network, answered by contracting the subtree that joins their columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_bayes.engine import tree
+from pg_bayes.engine.factors import Codes, combine, representatives
+from pg_bayes.engine.memo import Memo
+from pg_bayes.engine.relation import Allowed, Relation
+from pg_bayes.engine.tree import Key, Measure, Node, Tally
+from pg_bayes.errors import DamagedModel
+from pg_bayes.model.network import Network, View
+
+
+class Shape(NamedTuple):
+    """The columns that a question selects on, keeps and measures. Its plan depends on no more."""
+
+    selected: frozenset[int]
+    keyed: tuple[int, ...]
+    measured: frozenset[int]
+
+    @classmethod
+    def of(
+        cls, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
+    ) -> "Shape":
+        return cls(
+            frozenset(allowed),
+            tuple([key.index_ for key in keys]),
+            frozenset([column for measure in measures for column in measure.vectors]),
+        )
+
+
+class Inference:
+    """A network as relations for the engine.
+
+    A column's index is its number. The link between family `f` and its parent is the index `~f`.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.plans = Memo(self._plan, limit=1024)
+        self._relations = Memo(self._relation)
+        self._contexts = Memo(self._number_contexts)
+        self._levels = [family.levels for family in network.families]
+        self._neighbours: list[list[int]] = [[] for _ in network.families]
+        for number, family in enumerate(network.families):
+            if family.parent is not None:
+                self._neighbours[number].append(family.parent)
+                self._neighbours[family.parent].append(number)
+        self._holders = Memo(self._find_holders)
+        self._subtrees = Memo(self._subtree, limit=1024)
+
+    def tally(
+        self,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key] = (),
+        measures: Sequence[Measure] = (),
+    ) -> Tally:
+        """The rows whose columns have allowed states, in parcels by key.
+
+        Without keys, `rows.sum()` is the count and `rows @ means[i]` is a measure's sum.
+        """
+        return tree.tally(self.plans[Shape.of(allowed, keys, measures)], allowed, keys, measures)
+
+    def families(self, columns: frozenset[int]) -> frozenset[int]:
+        """The families that a question about some columns passes through."""
+        return self._subtrees[columns]
+
+    def _plan(self, shape: Shape) -> Node:
+        columns = shape.selected.union(shape.keyed, shape.measured)
+        if not columns:
+            everything = Relation(np.full(1, float(self.network.rows)), {}, _no_codes)
+            return Node(everything, None, [], [], [], [], [])
+        families = self._subtrees[columns]
+        held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}
+        # Messages that carry keys are large, and the root sends none.
+        root = max(
+            sorted(families), key=lambda f: (sum(c in held[f] for c in shape.keyed), self._cells(f))
+        )
+        unplaced = set(columns)
+
+        def build(family: int, link: int | None) -> Node:
+            placed = [column for column in held[family] if column in unplaced]
+            unplaced.difference_update(placed)
+            links = {~max(family, n): n for n in self._neighbours[family] if n in families}
+            selected = [column for column in held[family] if column in shape.selected]
+            return Node(
+                self._relations[family].narrowed(frozenset((*placed, *selected, *links))),
+                link,
+                [build(other, to) for to, other in links.items() if to != link],
+                selected,
+                [column for column in placed if column in shape.selected],
+                [column for column in placed if column in shape.measured],
+                [number for number, column in enumerate(shape.keyed) if column in placed],
+            )
+
+        return build(root, None)
+
+    def _subtree(self, columns: frozenset[int]) -> frozenset[int]:
+        holders = [self._holders[column] for column in columns]
+        if common := frozenset.intersection(*holders):
+            return frozenset([min(sorted(common), key=self._cells)])
+        kept = {family for found in holders for family in self._path_to_root(min(found))}
+        kept = kept.union(*holders)
+        while spare := [
+            family
+            for family in kept
+            if sum(other in kept for other in self._neighbours[family]) == 1
+            and all(family not in found or len(found & kept) > 1 for found in holders)
+        ]:
+            kept.remove(max(spare, key=lambda family: (self._cells(family), family)))
+        return frozenset(kept)
+
+    def _path_to_root(self, family: int | None) -> Iterator[int]:
+        while family is not None:
+            yield family
+            family = self.network.families[family].parent
+
+    def _find_holders(self, column: int) -> frozenset[int]:
+        finest = self.network.columns[column].finest
+        return frozenset(f for f, levels in enumerate(self._levels) if levels.get(column) == finest)
+
+    def _cells(self, family: int) -> int:
+        return len(self.network.cells[family].counts)
+
+    def _relation(self, number: int) -> Relation:
+        family, cells = self.network.families[number], self.network.cells[number]
+        own = {view.column: position for position, view in enumerate(family.own)}
+
+        def size(index: int) -> int:
+            if index < 0:
+                return len(self._contexts[~index][1])
+            return self.network.columns[index].bins(self._levels[number][index])
+
+        def codes(index: int) -> Codes:
+            if index == ~number:
+                return cells.contexts
+            if index < 0:
+                return self._contexts[~index][0]
+            if index in own:
+                return cells.codes[own[index]]
+            assert family.parent is not None
+            inherited = self._view(family.parent, View(index, self._levels[number][index]))
+            return inherited.take(self._contexts[number][1]).take(cells.contexts)
+
+        return Relation(cells.counts, Memo(size), codes)
+
+    def _view(self, family: int, view: View) -> Codes:
+        codes = self._relations[family].codes[view.column]
+        level = self._levels[family][view.column]
+        if level == view.level:
+            return codes
+        bins = self.network.columns[view.column].coarsen(level, view.level)
+        return bins.astype(codes.dtype).take(codes)
+
+    def _number_contexts(self, number: int) -> tuple[Codes, Codes]:
+        """The context of each of the parent's cells, and one such cell for each context."""
+        family, cells = self.network.families[number], self.network.cells[number]
+        assert family.parent is not None
+        parent = self.network.cells[family.parent]
+        contexts, count = combine(
+            [self._view(family.parent, view) for view in family.given],
+            [self.network.columns[view.column].bins(view.level) for view in family.given],
+            len(parent.counts),
+        )
+        if not np.array_equal(
+            np.bincount(contexts, parent.counts), np.bincount(cells.contexts, cells.counts)
+        ):
+            raise DamagedModel("the model's families disagree", "Train the table again.")
+        examples = representatives(contexts, count).astype(np.int32)
+        return contexts.astype(np.min_scalar_type(count)), examples
+
+
+def _no_codes(index: int) -> Codes:
+    raise KeyError(index)
