@@ -1,0 +1,104 @@
+"""pg-bayes install and doctor: put the extension into an existing server, and examine it."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from pg_bayes import __version__
+from pg_bayes.cli.options import announce_server, dsn_option
+from pg_bayes.errors import InvalidInput, SetupError
+
+if TYPE_CHECKING:
+    from pg_bayes.client.connection import Connection
+
+os_user_option = click.option(
+    "--os-user",
+    metavar="NAME",
+    help="As root, connect as this operating-system user, for peer authentication.",
+)
+
+
+@click.command()
+@dsn_option
+@os_user_option
+def install(dsn: str | None, os_user: str | None) -> None:
+    """Put the extension into an existing server, or refresh it.
+
+    Run it on the server's machine, connected as a superuser, with the right to write to the
+    server's extension folder. It never falls back on the embedded server.
+
+    \b
+    Examples:
+      pg-bayes install -d "dbname=shop user=postgres"
+      sudo "$(command -v pg-bayes)" install --os-user postgres -d shop
+    """
+    from pg_bayes.client import install as installer
+
+    with _connect(dsn, os_user, embedded=False) as connection:
+        folder = installer.install(connection)
+        click.echo(f"Installed pg_bayes {__version__} in {folder}")
+        if installer.created_version(connection):
+            click.echo("The extension is refreshed. Connections that are open should reconnect.")
+        else:
+            click.echo(f'Next, in database "{connection.info.dbname}": CREATE EXTENSION pg_bayes;')
+
+
+@click.command()
+@dsn_option
+@os_user_option
+def doctor(dsn: str | None, os_user: str | None) -> None:
+    """Say what is wrong with a set-up, and how to mend it.
+
+    It changes nothing, and exits with status 1 if anything is wrong.
+
+    \b
+    Examples:
+      pg-bayes doctor
+      pg-bayes doctor -d shop
+    """
+    from pg_bayes.client.doctor import examine
+
+    with _connect(dsn, os_user, embedded=os_user is None) as connection:
+        for finding in examine(connection):
+            click.echo(f"ok: {finding}")
+
+
+def _connect(dsn: str | None, os_user: str | None, *, embedded: bool) -> "Connection":
+    from pg_bayes.client.connection import open_connection
+
+    try:
+        with _acting_as(os_user):
+            connection = open_connection(dsn, embedded=embedded)
+    except SetupError as error:
+        # On a stock Debian server root may write the files, but only postgres may connect.
+        refused = "Peer authentication" in error.message or 'role "root"' in error.message
+        if refused and os.geteuid() == 0 and os_user is None:
+            error.hint = "Connect as the server's own user, by adding: --os-user postgres"
+        raise
+    announce_server(connection)
+    return connection
+
+
+@contextmanager
+def _acting_as(os_user: str | None) -> Iterator[None]:
+    if os_user is None:
+        yield
+        return
+    original = os.geteuid()
+    try:
+        os.seteuid(pwd.getpwnam(os_user).pw_uid)
+    except KeyError:
+        raise InvalidInput(
+            f'there is no operating-system user "{os_user}"',
+            hint="Name the user that the server runs as, usually postgres.",
+        ) from None
+    except PermissionError:
+        raise InvalidInput("only root can use --os-user", hint="Run it with sudo.") from None
+    try:
+        yield
+    finally:
+        os.seteuid(original)

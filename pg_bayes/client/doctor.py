@@ -1,0 +1,74 @@
+"""Examines a set-up, from the server's PL/Python to a working call, and changes nothing."""
+
+import os
+from collections.abc import Iterator
+
+import psycopg
+
+import pg_bayes
+from pg_bayes.client import install
+from pg_bayes.client.connection import Connection, fetch_value
+from pg_bayes.client.interpreter import server_interpreter
+from pg_bayes.client.library import is_current, library_path
+from pg_bayes.client.scripts import extension_files
+from pg_bayes.errors import SetupError
+
+_REINSTALL = "On the server's machine, run: pg-bayes install"
+
+
+def examine(connection: Connection) -> Iterator[str]:
+    """Yield what is in order, and raise at the first fault, since each step needs the last."""
+    install.require_plpython(connection)
+    yield "PL/Python is available"
+    available = install.available_version(connection, "pg_bayes")
+    if install.is_superuser(connection):
+        yield from _examine_python(connection, installed=available is not None)
+    _require_version("the server's extension files", available)
+    yield f"the server has pg_bayes {available}"
+
+    created = install.created_version(connection)
+    if created is None:
+        raise SetupError(
+            f'the extension has not been created in database "{connection.info.dbname}"',
+            hint="There, as a superuser, run: CREATE EXTENSION pg_bayes CASCADE;",
+        )
+    _require_version("the extension in this database", created)
+    yield f'the extension is created in database "{connection.info.dbname}"'
+
+    try:
+        loaded = fetch_value(connection, "SELECT bayes.start()")
+    except psycopg.Error as error:
+        raise SetupError(
+            f"the server cannot load pg_bayes: {error.diag.message_primary or error}",
+            hint=_REINSTALL,
+        ) from error
+    _require_version("the server's Python package", loaded)
+    yield "the server loads pg_bayes"
+
+
+def _examine_python(connection: Connection, *, installed: bool) -> Iterator[str]:
+    folder = install.extension_folder(connection)
+    with server_interpreter(connection) as python:
+        install.require_usable_python(python)
+        yield f"the server's Python is {python.release}"
+        if not installed or not python.shares(folder) or not os.access(folder, os.R_OK):
+            return
+    library = library_path(folder)
+    scripts_match = all(
+        (folder / name).is_file() and (folder / name).read_bytes() == text.encode()
+        for name, text in extension_files(library).items()
+    )
+    if not (scripts_match and is_current(library)):
+        raise SetupError(
+            f"the files in {folder} are incomplete, or differ from this client's", hint=_REINSTALL
+        )
+    yield f"the files in {folder} match this client's"
+
+
+def _require_version(subject: str, found: str | None) -> None:
+    if found is None:
+        raise SetupError("pg_bayes is not installed in the server", hint=_REINSTALL)
+    if found != pg_bayes.__version__:
+        raise SetupError(
+            f"this client is version {pg_bayes.__version__}, and {subject} {found}", hint=_REINSTALL
+        )

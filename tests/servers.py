@@ -1,0 +1,61 @@
+"""Real servers for the tests, each in a folder of its own, so that runs never meet."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from pg_bayes.client.cluster import Cluster
+from pg_bayes.client.folders import readable_files
+
+DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
+DEBIAN_SHARE = Path("/usr/share/postgresql/15")
+DISPOSABLE = {"fsync": "off", "full_page_writes": "off"}
+
+needs_debian = pytest.mark.skipif(
+    not (DEBIAN_SHARE / "extension/plpython3u.control").exists(),
+    reason="needs Debian's postgresql-plpython3-15",
+)
+
+
+@contextmanager
+def reachable_folder() -> Iterator[Path]:
+    """A temporary folder that, unlike pytest's own, a server started by root can enter."""
+    with tempfile.TemporaryDirectory(prefix="pg_bayes-test-", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name).resolve()
+
+
+def relocated(root: Path, path: Path) -> Path:
+    return root / path.relative_to("/")
+
+
+@contextmanager
+def debian_server(root: Path) -> Iterator[Cluster]:
+    """Run a copy of Debian's PostgreSQL 15, with no pg_bayes in it.
+
+    PostgreSQL finds its share folder relative to its programs, so an install into the copy
+    leaves the system's own untouched, and needs no root.
+    """
+    programs = relocated(root, DEBIAN_PROGRAMS)
+    with readable_files():
+        programs.mkdir(parents=True)
+        for name in ("initdb", "pg_ctl", "postgres"):
+            shutil.copy(DEBIAN_PROGRAMS / name, programs)
+        programs.with_name("lib").symlink_to(DEBIAN_PROGRAMS.with_name("lib"))
+        shutil.copytree(
+            DEBIAN_SHARE,
+            relocated(root, DEBIAN_SHARE),
+            ignore=shutil.ignore_patterns("pg_bayes*", "man"),
+            ignore_dangling_symlinks=True,
+        )
+    cluster = Cluster(root / "server")
+    try:
+        cluster.start(programs, DISPOSABLE)
+        yield cluster
+    finally:
+        if cluster.is_running():
+            cluster.stop(programs)
