@@ -1,0 +1,62 @@
+"""The thesis's structure: the tree of columns with the most mutual information, by pomegranate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pg_bayes.errors import SetupError
+from pg_bayes.learn.joints import view_codes
+from pg_bayes.learn.survey import Rows
+from pg_bayes.model.column import Column
+from pg_bayes.model.network import Family, View
+
+_SAMPLE_ROWS = 100_000
+
+
+def require_pomegranate() -> Callable[..., Any]:
+    """pomegranate's structure learner. It brings torch, so it is imported only when asked for."""
+    try:
+        from pomegranate.bayesian_network import _learn_structure
+    except ImportError as error:
+        raise SetupError(
+            f"the chow-liu structure needs pomegranate: {error}",
+            "Install it with: pip install 'pg-bayes[chow-liu]'",
+        ) from error
+    learner: Callable[..., Any] = _learn_structure
+    return learner
+
+
+def chow_liu_families(columns: list[Column], sample: Rows, max_bins: int) -> list[Family]:
+    """A tree over views of at most `max_bins` bins, each then refined with no other parent."""
+    views = [_finest_within(number, column, max_bins) for number, column in enumerate(columns)]
+    parents = _learn_parents(columns, sample, views)
+    order = [0]
+    families = [Family(None, (), (views[0],))]
+    for position, column in enumerate(order):  # grows as children are found
+        for child in (child for child, found in enumerate(parents) if column in found):
+            order.append(child)
+            families.append(Family(position, (views[column],), (views[child],)))
+    for position, column in enumerate(order):
+        if views[column].level < columns[column].finest:
+            finest = View(column, columns[column].finest)
+            families.append(Family(position, (views[column],), (finest,)))
+    return families
+
+
+def _finest_within(number: int, column: Column, max_bins: int) -> View:
+    fitting = (level for level in range(column.finest + 1) if column.bins(level) <= max_bins)
+    return View(number, max(fitting, default=0))
+
+
+def _learn_parents(columns: list[Column], sample: Rows, views: list[View]) -> list[tuple[int, ...]]:
+    rows = len(sample[0])
+    if rows < 2 or len(columns) < 2:
+        return [()] + [(0,)] * (len(columns) - 1)
+    picked = np.random.default_rng(0).choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
+    codes = np.stack([view_codes(columns, sample, view)[picked] for view in views], axis=1)
+    # Without a pseudocount, an empty cell makes the mutual information NaN.
+    found = require_pomegranate()(
+        codes.astype(np.int64), algorithm="chow-liu", pseudocount=1e-6, root=0
+    )
+    return [tuple(map(int, parents)) for parents in found]

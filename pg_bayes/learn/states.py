@@ -1,0 +1,160 @@
+"""Gather each column's values in bounded memory, and turn them into states that fit a budget."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+
+from pg_bayes.engine.factors import Codes, Values
+from pg_bayes.learn.histogram import Histogram
+from pg_bayes.learn.keys import Batch, Keys, Transfer
+from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans
+from pg_bayes.model.format import MAX_VALUES
+from pg_bayes.model.packing import narrow
+from pg_bayes.store.database import Database
+
+_EXAMPLE_LENGTH = 64
+
+
+@dataclass
+class States:
+    """A column without its coarse views, and what is needed to choose them and to encode rows."""
+
+    column: Column
+    keys: Keys  # of each value, for ordered kinds
+    counts: Values  # of each value; only roughly where texts have a span
+    means: Values  # of each value, for ordered kinds; zero where not finite
+    locate: Callable[[Keys], Codes]
+
+    def encode(self, batch: Batch) -> Codes:
+        states = np.append(self.locate(batch.keys), len(self.column.values))
+        return narrow(states, self.column.size).take(batch.codes)
+
+
+class Census(ABC):
+    """The values of one column, over all of the rows so far."""
+
+    def __init__(self, transfer: Transfer, memory: int) -> None:
+        self.transfer = transfer
+        self.whole = True  # whether every value is still known
+        self.rows = self.nulls = 0
+        self._memory = memory
+
+    def add(self, batch: Batch) -> None:
+        counts = batch.counts()
+        self.rows += len(batch.codes)
+        self.nulls += int(counts[-1])
+        if len(batch.keys):
+            self._add(batch.keys, counts[:-1])
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of values or intervals that are known."""
+
+    @abstractmethod
+    def states(self, db: Database, limit: int | None = None) -> States:
+        """About `limit` states, or every value of a whole column."""
+
+    @abstractmethod
+    def _add(self, keys: Keys, counts: Codes) -> None: ...
+
+    def _column(self, values: list[str], spans: Spans | None) -> Column:
+        return Column(self.transfer.name, self.transfer.kind, values, self.nulls > 0, spans)
+
+
+class _OrderedCensus(Census):
+    def __init__(self, transfer: Transfer, memory: int) -> None:
+        super().__init__(transfer, memory)
+        nothing = np.zeros(0, np.int64)
+        self._histogram = Histogram.of(transfer, nothing, nothing)
+
+    @property
+    def size(self) -> int:
+        return len(self._histogram.lows)
+
+    def states(self, db: Database, limit: int | None = None) -> States:
+        found = self._histogram if limit is None else self._histogram.reduce(self.transfer, limit)
+        wide, spans = np.flatnonzero(found.lows != found.highs), None
+        if len(wide):
+            means, variances = found.means[wide], found.variances[wide]
+            if self.transfer.kind not in NUMBERS:
+                means = variances = np.zeros(len(wide))
+            highs = self.transfer.spell(db, found.highs[wide])
+            spans = Spans(wide, highs, found.counts[wide], means, variances)
+        column = self._column(self.transfer.spell(db, found.lows), spans)
+
+        def locate(keys: Keys) -> Codes:
+            return np.searchsorted(found.lows, keys, "right") - 1
+
+        return States(column, found.lows, found.counts, found.means, locate)
+
+    def _add(self, keys: Keys, counts: Codes) -> None:
+        values = Histogram.of(self.transfer, keys, counts)
+        self._histogram = self._histogram.add(values) if self.size else values
+        limit = min(MAX_VALUES, self._memory // (200 if keys.dtype == object else 64))
+        if self.size > (limit if self.whole else limit // 4):
+            self._histogram = self._histogram.reduce(self.transfer, limit // 8)
+            self.whole = False
+
+
+class _TextCensus(Census):
+    """Counts texts, and forgets the rarest when they outgrow the memory."""
+
+    def __init__(self, transfer: Transfer, memory: int) -> None:
+        super().__init__(transfer, memory)
+        self._counts: Counter[str] = Counter()
+        self._letters = 0
+        self._example = ""  # of a forgotten text, to name the span
+
+    @property
+    def size(self) -> int:
+        return len(self._counts)
+
+    def states(self, db: Database, limit: int | None = None) -> States:
+        ranked = self._counts.most_common(None if limit is None else limit + 1)
+        spans, example = None, self._example
+        if limit is None:
+            # Alphabetical order among equals compresses better.
+            ranked.sort(key=lambda item: (-item[1], item[0]))
+        else:
+            example = ranked[-1][0][:_EXAMPLE_LENGTH] if self.whole else example
+            ranked = [(text, n) for text, n in ranked[:limit] if n > 1 and text != example]
+            rest = self.rows - self.nulls - sum(count for _, count in ranked)
+            zero = np.zeros(1)
+            spans = Spans(np.array([len(ranked)]), [example], zero + rest, zero, zero)
+            ranked.append((example, rest))
+        values = [text for text, _ in ranked]
+        positions = dict(zip(values, range(len(values)), strict=True))
+
+        def locate(keys: Keys) -> Codes:
+            return np.fromiter(map(positions.get, keys, repeat(len(values) - 1)), np.intp)
+
+        counts = np.array([count for _, count in ranked], np.float64)
+        return States(self._column(values, spans), np.zeros(0), counts, np.zeros(0), locate)
+
+    def _add(self, keys: Keys, counts: Codes) -> None:
+        known = self._counts
+        for text, count in zip(keys.tolist(), counts.tolist(), strict=True):
+            if text in known:
+                known[text] += count
+            elif len(text) > self.transfer.longest:
+                self._forget(text)
+            else:
+                known[text] = count
+                self._letters += len(text)
+        while self.size > MAX_VALUES or self._letters + 120 * self.size > self._memory:
+            ranked = self._counts.most_common()
+            self._forget(ranked[-1][0])
+            self._counts = Counter(dict(ranked[: len(ranked) // 8]))
+            self._letters = sum(map(len, self._counts))
+
+    def _forget(self, text: str) -> None:
+        self.whole, self._example = False, text[:_EXAMPLE_LENGTH]
+
+
+def census_for(transfer: Transfer, memory: int) -> Census:
+    return (_OrderedCensus if transfer.kind in ORDERED else _TextCensus)(transfer, memory)

@@ -1,0 +1,207 @@
+"""A network as named parts of bytes: a header, and one part for each column and each family.
+
+A table's owner can store any bytes, and other roles' backends load them. So loading checks all
+that it decodes, and as a connection's first answer must be quick, it decodes only on first use.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pg_bayes.errors import DamagedModel
+from pg_bayes.model.column import NUMBERS, ORDERED, Column, Kind, Spans
+from pg_bayes.model.lazy import LazyList
+from pg_bayes.model.network import Cells, Family, Network, View
+from pg_bayes.model.packing import Reader, Writer, damaged, require
+from pg_bayes.model.trie import Contexts, read_cells, write_cells
+
+VERSION = 1
+MAX_VALUES = 2**20
+MAX_DEPTH = 24  # of the tree of families; decoding and answering both recurse along it
+
+_MAGIC = b"pgbn"
+_MAX_COLUMNS = 1600
+_MAX_FAMILIES = 4 * _MAX_COLUMNS
+_MAX_LEVELS = 32
+_MAX_NOTES = 2**20
+_KINDS = list(Kind)
+_DECIMAL = r"-?\d++(?:\.\d++)?+(?:e[-+]\d{1,3}+)?+|NaN|-?Infinity"
+_DAY = r"\d{4,7}+-\d\d-\d\d"
+_TIME = _DAY + r" \d\d:\d\d:\d\d(?:\.\d{1,6}+)?+"
+_SPELLINGS = {
+    **dict.fromkeys(NUMBERS, _DECIMAL),
+    Kind.INTEGER: r"-?\d{1,19}+",
+    Kind.DATE: _DAY + "(?: BC)?+|-?infinity",
+    Kind.TIMESTAMP: _TIME + "(?: BC)?+|-?infinity",
+    Kind.TIMESTAMPTZ: _TIME + r"\+00(?: BC)?+|-?infinity",
+    Kind.BOOLEAN: "false|true",
+}
+
+
+def dump(network: Network) -> dict[str, bytes]:
+    """Encode a network. Its size is the sum of the parts' lengths."""
+    known = Contexts(network)
+    parts = {column_part(n): dump_column(column) for n, column in enumerate(network.columns)}
+    parts |= {family_part(n): write_cells(known, n) for n in range(len(network.families))}
+    return seal(_dump_header(network), parts)
+
+
+def load(parts: Mapping[str, bytes]) -> Network:
+    """Decode a network. Any later use of its columns or cells may raise `DamagedModel` too."""
+    parts = dict(parts)
+    sealed = parts.pop("header", b"")
+    require(sealed.startswith(_MAGIC) and len(sealed) > 9, "header")
+    if sealed[4] != VERSION:
+        raise DamagedModel(
+            f"the stored model has format {sealed[4]}, and this pg_bayes reads format {VERSION}",
+            "Train the table again.",
+        )
+    require(seal(sealed[9:], parts)["header"] == sealed, "checksum")
+    source = Reader(sealed[9:])
+    rows, names = source.number(2**53), source.texts(_MAX_COLUMNS)
+    require(len(set(names)) == len(names), "column name")
+    outline = Reader(source.compressed(2**22))
+    finest = [outline.number(_MAX_LEVELS) for _ in names]
+    families = [_load_family(outline, finest) for _ in range(outline.number(_MAX_FAMILIES))]
+    _check_tree(families, finest)
+    expected = {*map(column_part, range(len(names))), *map(family_part, range(len(families)))}
+    require(parts.keys() == expected, "list of parts")
+
+    def column(number: int) -> Column:
+        found = _load_column(names[number], finest[number], parts[column_part(number)])
+        require(found.size <= rows, "column")
+        return found
+
+    def cells(number: int) -> Cells:
+        try:
+            return read_cells(known, number, parts[family_part(number)])
+        except RecursionError:
+            raise damaged("chain of clues") from None
+
+    columns = LazyList(len(names), column)
+    notes = _load_notes(source)
+    network = Network(rows, columns, names, families, LazyList(len(families), cells), notes)
+    known = Contexts(network)
+    return network
+
+
+def column_part(number: int) -> str:
+    return f"column {number}"
+
+
+def family_part(number: int) -> str:
+    return f"family {number}"
+
+
+def seal(header: bytes, parts: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Add the header to the other parts, behind the format's version and a checksum of it all."""
+    checksum = zlib.crc32(header)
+    for name, data in sorted(parts.items()):
+        checksum = zlib.crc32(data, zlib.crc32(f"{name} {len(data)}".encode(), checksum))
+    return {"header": _MAGIC + bytes([VERSION]) + checksum.to_bytes(4) + header, **parts}
+
+
+def dump_column(column: Column) -> bytes:
+    out = Writer()
+    out.number(_KINDS.index(column.kind), column.has_null, column.spans is not None)
+    out.texts(column.values, aligned=column.kind in ORDERED)
+    if spans := column.spans:
+        out.ascending(spans.states)
+        out.texts(spans.highs, aligned=column.kind in ORDERED)
+        for figures in (spans.distinct, spans.means, spans.variances):
+            out.floats(figures)
+    # Each view is stored as positions in the next finer one, so any that loads is nested.
+    finer = np.arange(column.size)
+    for cuts in reversed(column.cuts):
+        out.ascending(np.searchsorted(finer, cuts))
+        finer = cuts
+    return bytes(out.data)
+
+
+def _load_column(name: str, finest: int, data: bytes) -> Column:
+    source = Reader(data)
+    kind = _KINDS[source.number(len(_KINDS) - 1)]
+    has_null, has_spans = bool(source.number(1)), source.number(1)
+    column = Column(name, kind, _load_values(source, kind), has_null)
+    if has_spans:
+        states = source.ascending(len(column.values), MAX_VALUES if kind in ORDERED else 1)
+        highs = _load_values(source, kind)
+        require(len(highs) == len(states) > 0, "span")
+        distinct, means, variances = (source.floats(len(states)) for _ in range(3))
+        require(distinct.min() >= 2 and variances.min() >= 0, "span")
+        column.spans = Spans(states, highs, distinct, means, variances)
+    finer = np.arange(column.size)
+    for _ in range(finest):
+        finer = finer[source.ascending(len(finer), len(finer))]
+        require(len(finer) > 0 and finer[0] == 0, "view")
+        require(not has_null or finer[-1] == column.size - 1, "view")
+        column.cuts.insert(0, finer)
+    return column
+
+
+def _load_values(source: Reader, kind: Kind) -> list[str]:
+    values = source.texts(MAX_VALUES)
+    if values and kind in _SPELLINGS:
+        pattern = f"(?:(?:{_SPELLINGS[kind]})\0)*+"
+        require(re.fullmatch(pattern, "\0".join(values) + "\0", re.ASCII) is not None, "value")
+    return values
+
+
+def _dump_header(network: Network) -> bytes:
+    outline = Writer()
+    outline.number(*[column.finest for column in network.columns], len(network.families))
+    for family in network.families:
+        outline.number(0 if family.parent is None else family.parent + 1)
+        for views in (family.given, family.own):
+            outline.number(len(views), *[number for view in views for number in view])
+    out = Writer()
+    out.number(network.rows)
+    out.texts(network.names)
+    out.compressed(bytes(outline.data))
+    out.compressed(json.dumps(network.notes, separators=(",", ":")).encode())
+    return bytes(out.data)
+
+
+def _load_family(source: Reader, finest: list[int]) -> Family:
+    def view() -> View:
+        column = source.number(len(finest) - 1)
+        return View(column, source.number(finest[column]))
+
+    parent = source.number(_MAX_FAMILIES)
+    given, own = (tuple(view() for _ in range(source.number(len(finest)))) for _ in range(2))
+    return Family(parent - 1 if parent else None, given, own)
+
+
+def _check_tree(families: list[Family], finest: list[int]) -> None:
+    reached: dict[int, int] = {}
+    depths: list[int] = []
+    for number, family in enumerate(families):
+        given, own = dict(family.given), dict(family.own)
+        require(len(given) == len(family.given) and len(own) == len(family.own) > 0, "family")
+        if family.parent is None:
+            require(number == 0 and not given, "root")
+        else:
+            require(family.parent < number, "parent")
+            held = families[family.parent].levels
+            require(all(held.get(c, -1) >= level for c, level in family.given), "given view")
+        depths.append(0 if family.parent is None else depths[family.parent] + 1)
+        require(depths[-1] <= MAX_DEPTH, "depth")
+        for column, level in family.own:
+            before = reached.get(column, -1)
+            require(given.get(column, -1) == before < level, "own view")
+        reached |= own
+    require(reached == dict(enumerate(finest)), "tree")
+
+
+def _load_notes(source: Reader) -> dict[str, Any]:
+    try:
+        notes = json.loads(source.compressed(_MAX_NOTES))
+    except (ValueError, RecursionError):
+        raise damaged("notes") from None
+    if not isinstance(notes, dict):
+        raise damaged("notes")
+    return notes

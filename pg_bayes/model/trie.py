@@ -1,0 +1,168 @@
+"""A family's cells, stored as a trie.
+
+Cells are sorted by context and then by each own view. One array says where each cell first differs
+from the one before, its fork, and a view stores a symbol only for the cells that fork at or before
+it. The symbol counts from the start of the given coarser bin, or from the previous sibling where
+that is cheaper. Each view is decoded on first use, with only the views that it takes as clues.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from pg_bayes.engine.factors import Codes, combine, representatives
+from pg_bayes.model.column import Column
+from pg_bayes.model.lazy import LazyList
+from pg_bayes.model.network import Cells, Family, Network, View
+from pg_bayes.model.packing import Reader, Writer, narrow, require
+from pg_bayes.model.symbols import Clue, choose_clues, read_symbols, write_symbols
+
+MAX_CELLS = 2**22
+MAX_CODES = 2**28  # cells times own views
+_NEAREST_CLUES = 48  # bounds the search in wide tables
+
+
+class Contexts:
+    """The codes of each family's given views, by context, as its parent implies them."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._numbered = LazyList(len(network.families), self._number)
+
+    def rows(self, number: int) -> Codes:
+        """The rows in each context of a family."""
+        return self._numbered[number][1]
+
+    def codes(self, number: int, view: View) -> Codes:
+        """The bin of a given view in each context of a family."""
+        parent = self.network.families[number].parent
+        assert parent is not None
+        return self._at(parent, view, self._numbered[number][0])
+
+    def _at(self, number: int, view: View, cells: Codes | slice) -> Codes:
+        family, stored = self.network.families[number], self.network.cells[number]
+        held = View(view.column, family.levels[view.column])
+        if held not in family.own:
+            return self.codes(number, view).take(stored.contexts[cells])
+        codes = stored.codes[family.own.index(held)][cells]
+        if held == view:
+            return codes
+        column = self.network.columns[view.column]
+        return column.coarsen(held.level, view.level).astype(codes.dtype).take(codes)
+
+    def _number(self, number: int) -> tuple[Codes, Codes]:
+        family = self.network.families[number]
+        if family.parent is None or not family.given:
+            return np.zeros(1, np.intp), np.full(1, self.network.rows)
+        counts = self.network.cells[family.parent].counts
+        contexts, count = combine(
+            [self._at(family.parent, view, slice(None)) for view in family.given],
+            [self.network.columns[column].bins(level) for column, level in family.given],
+            len(counts),
+        )
+        examples = narrow(representatives(contexts, count), len(counts))
+        return examples, np.bincount(contexts, counts).astype(np.int64)
+
+
+class _Layer:
+    """What the writer and the reader both know about one own view, before its symbols."""
+
+    def __init__(
+        self, known: Contexts, number: int, position: int, cells: Cells, forks: Codes
+    ) -> None:
+        family: Family = known.network.families[number]
+        view = family.own[position]
+        column: Column = known.network.columns[view.column]
+        self.size = column.bins(view.level)
+        self.nodes = np.flatnonzero(forks <= position + 1)
+        self.follows = forks[self.nodes] == position + 1  # whether a node has an earlier sibling
+        contexts = cells.contexts[self.nodes]
+
+        def given(view: View, part: slice) -> Codes:
+            return known.codes(number, view).take(contexts[part])
+
+        def own(earlier: int, part: slice) -> Codes:
+            return cells.codes[earlier][self.nodes[part]]
+
+        self.clues: list[Clue] = [
+            lambda part: self.follows[part].view(np.uint8),
+            lambda part: contexts[part],
+            *[partial(given, view) for view in family.given[-_NEAREST_CLUES:]],
+            *[partial(own, earlier) for earlier in range(position)[-_NEAREST_CLUES:]],
+        ]
+        self.low: Codes | int = 0
+        self.high: Codes | int = self.size
+        if (level := dict(family.given).get(view.column)) is not None:
+            edges = np.bincount(column.coarsen(view.level, level) + 1).cumsum()
+            bins = given(View(view.column, level), slice(None))
+            self.low, self.high = edges[:-1].take(bins), edges[1:].take(bins)
+
+
+def write_cells(known: Contexts, number: int) -> bytes:
+    """Encode one family's cells, which are distinct and sorted."""
+    cells, out = known.network.cells[number], Writer()
+    out.number(len(cells.counts))
+    if not len(cells.counts):
+        return bytes(out.data)
+    forks = np.zeros(len(cells.counts), np.uint16)
+    for depth, codes in reversed(list(enumerate([cells.contexts, *cells.codes]))):
+        forks[1:][codes[1:] != codes[:-1]] = depth
+    out.integers(forks)
+    # The parent knows each context's rows, so the count of its first cell follows from the rest.
+    out.integers(cells.counts[forks > 0].astype(np.int64) - 1)
+    for position, codes in enumerate(cells.codes):
+        layer = _Layer(known, number, position, cells, forks)
+        out.block(_write_layer(layer, codes[layer.nodes].astype(np.int64)))
+    return bytes(out.data)
+
+
+def read_cells(known: Contexts, number: int, data: bytes) -> Cells:
+    network, source = known.network, Reader(data)
+    width = len(network.families[number].own)
+    count = source.number(min(MAX_CELLS, MAX_CODES // width, network.rows))
+    if not network.rows:
+        nothing = np.zeros(0, np.uint8)
+        return Cells(nothing, [nothing] * width, np.zeros(0))
+    forks = source.integers(count, width)
+    starts, rows = np.flatnonzero(forks == 0), known.rows(number)
+    require(len(starts) == len(rows) and starts[0] == 0, "context")
+    counts = np.zeros(count)
+    counts[forks > 0] = source.integers(count - len(starts), network.rows) + 1.0
+    counts[starts] = rows - np.add.reduceat(counts, starts)
+    require(counts.min() >= 1, "count")
+    blocks = [source.block() for _ in range(width)]
+
+    def read(position: int) -> Codes:
+        return _read_layer(_Layer(known, number, position, cells, forks), blocks[position], count)
+
+    contexts = narrow(np.arange(len(starts)), len(starts)).repeat(np.diff(starts, append=count))
+    cells = Cells(contexts, LazyList(width, read), counts)
+    return cells
+
+
+def _write_layer(layer: _Layer, codes: Codes) -> bytearray:
+    spellings = [codes - layer.low]
+    if layer.follows.mean() > 0.2:
+        spellings.append(np.where(layer.follows, np.diff(codes, prepend=0) - 1, spellings[0]))
+    choices = [choose_clues(symbols, layer.clues) for symbols in spellings]
+    best = min(range(len(choices)), key=lambda spelling: choices[spelling][1])
+    out = Writer()
+    out.number(best)
+    write_symbols(out, spellings[best], layer.clues, choices[best][0])
+    return out.data
+
+
+def _read_layer(layer: _Layer, data: memoryview, cells: int) -> Codes:
+    source = Reader(data)
+    from_sibling = source.number(1)
+    symbols = read_symbols(source, len(layer.nodes), layer.size - 1, layer.clues)
+    codes = symbols.astype(np.intp)
+    if from_sibling:
+        eldest = np.flatnonzero(~layer.follows)
+        codes += layer.follows
+        codes[eldest[1:]] -= np.add.reduceat(codes, eldest)[:-1]
+        codes = codes.cumsum()
+    codes += layer.low
+    in_order = (codes[1:] > codes[:-1]) | ~layer.follows[1:]
+    require((codes < layer.high).all() and in_order.all(), "code")
+    return narrow(codes, layer.size).repeat(np.diff(layer.nodes, append=cells))
