@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import shutil
 import signal
+import sys
 from pathlib import Path
 
 import click
@@ -74,7 +76,7 @@ def psql(folder: Path | None, psql_arguments: tuple[str, ...]) -> None:
     if not cluster.is_running():
         raise SetupError(
             f"no server is running in {cluster.folder}",
-            hint=f"Run: {shlex.join(['pg-bayes', 'server', 'start', *folder_arguments(folder)])}",
+            hint=f"Run: {server_command('start', folder)}",
         )
     with open_connection(cluster.dsn) as connection:
         announce_server(connection)
@@ -98,6 +100,14 @@ def start_and_announce(folder: Path | None) -> str:
     return dsn
 
 
-def folder_arguments(folder: Path | None) -> list[str]:
-    """Repeat --dir in a command that is suggested to the user."""
-    return ["--dir", str(folder.absolute())] if folder else []
+def server_command(action: str, folder: Path | None) -> str:
+    """Spell a server command so that it works in the user's shell, venv on the PATH or not."""
+    from pg_bayes.client.connection import embedded_cluster
+
+    program = Path(sys.argv[0])
+    on_path = shutil.which(program.name)
+    is_found = on_path is not None and Path(on_path).resolve() == program.resolve()
+    words = [program.name if is_found else str(program.absolute()), "server", action]
+    if folder or "PG_BAYES_DIR" in os.environ or "PG_BAYES_HOME" in os.environ:
+        words += ["--dir", str(embedded_cluster(folder).folder)]
+    return shlex.join(words)
