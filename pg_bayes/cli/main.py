@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from pg_bayes import __version__
-from pg_bayes.cli import server, setup
+from pg_bayes.cli import demo, models, server, setup
 from pg_bayes.errors import Error
 
 
@@ -65,5 +65,8 @@ def main() -> None:
     log.handlers = [logging.StreamHandler()]
 
 
-for command in (server.server, setup.install, setup.doctor):
+for command in (
+    *(demo.demo, server.server, setup.install, setup.doctor),
+    *(models.train, models.models, models.drop, models.query),
+):
     main.add_command(command)
