@@ -29,7 +29,8 @@ ALTER TABLE bayes.tensors ALTER data SET STORAGE EXTERNAL;
 
 ALTER TABLE bayes.models ENABLE ROW LEVEL SECURITY;
 ALTER TABLE bayes.tensors ENABLE ROW LEVEL SECURITY;
-GRANT SELECT, INSERT, UPDATE, DELETE ON bayes.models, bayes.tensors TO PUBLIC;
+GRANT SELECT, INSERT, DELETE ON bayes.models TO PUBLIC;
+GRANT SELECT, INSERT ON bayes.tensors TO PUBLIC;
 
 SELECT pg_catalog.pg_extension_config_dump('bayes.models', '');
 SELECT pg_catalog.pg_extension_config_dump('bayes.tensors', '');

@@ -42,6 +42,15 @@ class Unanswerable(Error):
 
     sqlstate = "0A000"
 
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint or "Run the exact query, as bn_aqp() does by default.")
+
+
+class Forbidden(Unanswerable):
+    """The role may not read all that the model would tell it."""
+
+    sqlstate = "42501"
+
 
 class NoModel(Unanswerable):
     """The table has no model, or none that still describes it."""

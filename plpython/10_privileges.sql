@@ -1,44 +1,47 @@
--- Who may see and change a model. These bodies are bound when they are created, so no caller's
--- search_path can change their meaning.
+-- Who may see and change a model. A function here either pins its search_path or has a body that
+-- is bound when it is created, so no caller can change its meaning.
 
 -- Whether the role may count all of a table's rows.
 CREATE OR REPLACE FUNCTION bayes.may_count(relation regclass) RETURNS boolean
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN EXISTS (
-    SELECT FROM pg_catalog.pg_class c
-    WHERE c.oid = relation::oid
-      AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE')
-      AND pg_catalog.has_any_column_privilege(c.oid, 'SELECT')
-      AND NOT pg_catalog.row_security_active(c.oid)
-);
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_class c
+        WHERE c.oid = relation::oid
+          AND has_schema_privilege(c.relnamespace, 'USAGE')
+          AND has_any_column_privilege(c.oid, 'SELECT')
+          AND NOT row_security_active(c.oid)
+    );
+END
+$$;
 
--- Those of the named columns that the role may read in full.
-CREATE OR REPLACE FUNCTION bayes.readable(relation regclass, columns text[]) RETURNS text[]
+-- Whether it may also read every modelled column. A name can pass from one column to another, so
+-- grants on columns count only for those that are as they were.
+CREATE OR REPLACE FUNCTION bayes.may_read(model bayes.models) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN ARRAY(
-    SELECT a.attname::text FROM pg_catalog.pg_attribute a
-    WHERE a.attrelid = relation::oid AND a.attname::text = ANY (columns) AND NOT a.attisdropped
-      AND pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT')
-    ORDER BY a.attnum
+RETURN bayes.may_count(model.relation) AND (
+    has_table_privilege(model.relation::oid, 'SELECT')
+    OR model.columns <@ ARRAY(
+        SELECT name FROM unnest(bayes.intact_columns(model)) AS name
+        WHERE has_column_privilege(model.relation::oid, name, 'SELECT')
+    )
 );
 
 CREATE OR REPLACE FUNCTION bayes.owns(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN EXISTS (
-    SELECT FROM pg_catalog.pg_class c
-    WHERE c.oid = relation::oid AND pg_catalog.pg_has_role(c.relowner, 'USAGE')
+    SELECT FROM pg_class c WHERE c.oid = relation::oid AND pg_has_role(c.relowner, 'USAGE')
 );
 
 DROP POLICY IF EXISTS reader ON bayes.models;
-CREATE POLICY reader ON bayes.models FOR SELECT USING (bayes.may_count(relation));
+CREATE POLICY reader ON bayes.models FOR SELECT USING (bayes.may_read(models));
+DROP POLICY IF EXISTS writer ON bayes.models;
+CREATE POLICY writer ON bayes.models FOR INSERT WITH CHECK (bayes.owns(relation));
+DROP POLICY IF EXISTS remover ON bayes.models;
+CREATE POLICY remover ON bayes.models FOR DELETE USING (bayes.owns(relation));
 
-DROP POLICY IF EXISTS owner ON bayes.models;
-CREATE POLICY owner ON bayes.models USING (bayes.owns(relation) AND bayes.may_count(relation));
-
--- Names can pass from one column to another, so only a grant on the whole table opens the tensors.
 DROP POLICY IF EXISTS reader ON bayes.tensors;
 CREATE POLICY reader ON bayes.tensors FOR SELECT
-USING (bayes.may_count(relation) AND pg_catalog.has_table_privilege(relation::oid, 'SELECT'));
-
+USING (relation IN (SELECT relation FROM bayes.models));
 DROP POLICY IF EXISTS writer ON bayes.tensors;
 CREATE POLICY writer ON bayes.tensors FOR INSERT WITH CHECK (bayes.owns(relation));

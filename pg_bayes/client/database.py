@@ -1,10 +1,13 @@
 """The database interface, over psycopg."""
 
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
 
-from pg_bayes.errors import Error, SetupError
+from pg_bayes.errors import Error, InvalidInput, SetupError
 from pg_bayes.store.database import Parameter
 
 
@@ -15,17 +18,31 @@ class ClientDatabase:
         self.connection = connection
 
     def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
-        cursor = self._execute(sql, parameters)
+        cursor = self._execute(sql, parameters, prepare=False)
         return cursor.fetchall() if cursor.description is not None else []
 
-    def describe(self, sql: str) -> list[tuple[str, int]]:
-        return [(c.name, c.type_code) for c in self._execute(sql, ()).description or ()]
+    def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
+        return lambda *parameters: self._execute(sql, parameters, prepare=None).fetchall()
 
-    def _execute(self, sql: str, parameters: tuple[Parameter, ...]) -> psycopg.RawCursor[Any]:
-        # Binary results need the extended protocol, which takes only one statement at a time.
-        cursor = psycopg.RawCursor(self.connection)
+    def check(self, sql: str) -> None:
         try:
-            return cursor.execute(sql.encode(), parameters or None, binary=True)
+            result = self.connection.pgconn.prepare(b"", _encode(sql))
+            if result.status != ExecStatus.COMMAND_OK:
+                raise error_from_result(result)
+        except psycopg.Error as error:
+            raise translate(error) from error
+
+    def describe(self, sql: str) -> list[tuple[str, int]]:
+        columns = self._execute(sql, (), prepare=False).description or ()
+        return [(column.name, column.type_code) for column in columns]
+
+    def _execute(
+        self, sql: str, parameters: tuple[Parameter, ...], prepare: bool | None
+    ) -> psycopg.RawCursor[Any]:
+        try:
+            # Binary results need the extended protocol, which takes one statement at a time.
+            cursor = psycopg.RawCursor(self.connection)
+            return cursor.execute(_encode(sql), parameters or None, prepare=prepare, binary=True)
         except psycopg.Error as error:
             raise translate(error) from error
 
@@ -35,3 +52,9 @@ def translate(error: psycopg.Error) -> Error:
     if error.sqlstate is None and isinstance(error, psycopg.OperationalError):
         return SetupError("the connection to the server was lost", "Connect again.", "08006")
     return Error(error.diag.message_primary or str(error), error.diag.message_hint, error.sqlstate)
+
+
+def _encode(sql: str) -> bytes:
+    if "\0" in sql:  # libpq would end the statement there
+        raise InvalidInput("the SQL holds a NUL character", "Remove it.", "22021")
+    return sql.encode(errors="surrogateescape")

@@ -63,7 +63,7 @@ class Sparse:
 
     def dense(self) -> Dense:
         flat = _flatten(self.codes, self.sizes, self.cells)
-        values = _add_up(flat, self.values, prod(self.sizes))
+        values = add_up(flat, self.values, prod(self.sizes))
         return Dense(self.indices, values.reshape(self.sizes))
 
     def sparse(self) -> "Sparse":
@@ -122,7 +122,7 @@ def project(factor: Sparse, indices: tuple[Index, ...]) -> Sparse:
     sizes = tuple(factor.sizes[axis] for axis in axes)
     numbers, count = combine(codes, sizes, factor.cells)
     first = representatives(numbers, count)
-    values = _add_up(numbers, factor.values, count)
+    values = add_up(numbers, factor.values, count)
     return Sparse(indices, sizes, [column[first] for column in codes], values)
 
 
@@ -172,7 +172,8 @@ def _flatten(codes: Sequence[Codes], sizes: tuple[int, ...], cells: int) -> Code
     return np.ravel_multi_index(tuple(codes), sizes) if sizes else np.zeros(cells, np.intp)
 
 
-def _add_up(numbers: Codes, values: Values, count: int) -> Values:
+def add_up(numbers: Codes, values: Values, count: int) -> Values:
+    """Sum the values that have the same number."""
     if values.ndim > 1:
-        return np.array([_add_up(numbers, row, count) for row in values])
+        return np.array([add_up(numbers, row, count) for row in values])
     return np.bincount(numbers, values, count).astype(np.float64, copy=False)

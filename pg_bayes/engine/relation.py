@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pg_bayes.engine.factors import Codes, Sparse, Values, project, runs
+from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project, runs
 from pg_bayes.engine.memo import Memo
 
 # Comparing every code beats following an index once this share of the cells is kept.
@@ -62,11 +62,13 @@ class Relation:
         self.counts = counts
         self.cells = len(counts)
         self.sizes = sizes
-        self.codes = Memo(lambda index: _compact(source(index), sizes[index]))
-        self.totals = Memo(lambda index: np.bincount(self.codes[index], counts, sizes[index]))
-        self._lengths = Memo(lambda index: np.bincount(self.codes[index], minlength=sizes[index]))
-        self._starts = Memo(lambda index: np.append(0, self._lengths[index].cumsum()))
-        self._order = Memo(lambda index: self.codes[index].argsort(kind="stable").astype(np.int32))
+        self.codes: Memo[int, Codes] = Memo(lambda i: _compact(source(i), sizes[i]))
+        self.totals: Memo[int, Values] = Memo(lambda i: add_up(self.codes[i], counts, sizes[i]))
+        self._lengths: Memo[int, Codes] = Memo(lambda i: np.bincount(self.codes[i], None, sizes[i]))
+        self._starts: Memo[int, Codes] = Memo(lambda i: np.append(0, self._lengths[i].cumsum()))
+        self._order: Memo[int, Codes] = Memo(
+            lambda i: self.codes[i].argsort(kind="stable").astype(np.int32)
+        )
         self._narrowed = Memo(self._narrow, limit=256)
 
     def narrowed(self, indices: frozenset[int]) -> "Relation":
@@ -99,7 +101,7 @@ class Relation:
         if allowed.mask is not None:
             return int(self._lengths[index] @ allowed.mask)
         starts = self._starts[index]
-        return starts.item(allowed.stop) - starts.item(allowed.start)  # type: ignore[no-any-return]
+        return int(starts.item(allowed.stop) - starts.item(allowed.start))
 
     def _look_up(self, index: int, allowed: Allowed) -> Codes:
         starts, order = self._starts[index], self._order[index]

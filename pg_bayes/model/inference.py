@@ -21,6 +21,10 @@ class Shape(NamedTuple):
     keyed: tuple[int, ...]
     measured: frozenset[int]
 
+    @property
+    def columns(self) -> frozenset[int]:
+        return self.selected.union(self.keyed, self.measured)
+
     @classmethod
     def of(
         cls, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
@@ -69,16 +73,19 @@ class Inference:
         return self._subtrees[columns]
 
     def _plan(self, shape: Shape) -> Node:
-        columns = shape.selected.union(shape.keyed, shape.measured)
+        columns = shape.columns
         if not columns:
             everything = Relation(np.full(1, float(self.network.rows)), {}, _no_codes)
             return Node(everything, None, [], [], [], [], [])
         families = self._subtrees[columns]
         held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}
-        # Messages that carry keys are large, and the root sends none.
-        root = max(
-            sorted(families), key=lambda f: (sum(c in held[f] for c in shape.keyed), self._cells(f))
-        )
+
+        def merit(family: int) -> tuple[int, ...]:
+            # Messages that carry keys are large, and those that carry selections are uncertain.
+            keys = sum(column in held[family] for column in shape.keyed)
+            return keys, len(shape.selected.intersection(held[family])), self._cells(family)
+
+        root = max(sorted(families), key=merit)
         unplaced = set(columns)
 
         def build(family: int, link: int | None) -> Node:

@@ -1,5 +1,6 @@
 """The little that pg_bayes needs of a database, so that one code base runs over SPI and psycopg."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 Parameter = str | bytes | None
@@ -15,6 +16,12 @@ class Database(Protocol):
         integers, float8, boolean, bytea and arrays of those.
         """
 
+    def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
+        """Like `rows`, for a statement of ours that runs often. Its parameters are text."""
+
+    def check(self, sql: str) -> None:
+        """Raise what PostgreSQL finds wrong with some SQL, without planning or running it."""
+
     def describe(self, sql: str) -> list[tuple[str, int]]:
         """Run one query and give the name and type OID of each result column."""
 
@@ -24,10 +31,15 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def array(texts: list[str | None] | list[str]) -> str:
+def array(texts: Iterable[str | None]) -> str:
     """Spell an array's literal, to be passed as a parameter."""
     items = (
         "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
         for text in texts
     )
     return "{" + ",".join(items) + "}"
+
+
+def literal(text: str) -> str:
+    """Quote a string for SQL, where `standard_conforming_strings` is on."""
+    return "'" + text.replace("'", "''") + "'"

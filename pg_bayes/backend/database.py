@@ -1,0 +1,79 @@
+"""The database interface, over SPI."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import plpy
+
+from pg_bayes.errors import Error
+from pg_bayes.store.database import Parameter
+
+_BATCH = 1000
+
+
+class ServerDatabase:
+    """This backend, as a `pg_bayes.store.database.Database`."""
+
+    def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
+        try:
+            return [tuple(row.values()) for row in _plan(sql, parameters).execute(parameters)]
+        except plpy.SPIError as error:
+            raise _translate(error) from None
+
+    def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
+        plan = None
+
+        def run(*parameters: Parameter) -> list[tuple[Any, ...]]:
+            nonlocal plan
+            try:
+                plan = plan or _plan(sql, parameters)
+                return [tuple(row.values()) for row in plan.execute(parameters)]
+            except plpy.SPIError as error:
+                raise _translate(error) from None
+
+        return run
+
+    def check(self, sql: str) -> None:
+        try:
+            plpy.prepare(sql)
+        except plpy.SPIError as error:
+            raise _translate(error) from None
+
+    def describe(self, sql: str) -> list[tuple[str, int]]:
+        try:
+            result = plpy.execute(sql)
+        except plpy.SPIError as error:
+            raise _translate(error) from None
+        return list(zip(result.colnames(), result.coltypes(), strict=True))
+
+    def stream(self, sql: str, *parameters: Parameter) -> Iterator[tuple[Any, ...]]:
+        """Like `rows`, a batch at a time. The query has begun by the time that this returns."""
+        try:
+            cursor = _plan(sql, parameters).cursor(parameters)
+            first = cursor.fetch(_BATCH)
+        except plpy.SPIError as error:
+            raise _translate(error) from None
+
+        def batches(batch: Any) -> Iterator[tuple[Any, ...]]:
+            while len(batch):
+                yield from (tuple(row.values()) for row in batch)
+                batch = cursor.fetch(_BATCH)
+            cursor.close()
+
+        return batches(first)
+
+
+def _plan(sql: str, parameters: tuple[Parameter, ...]) -> Any:
+    types = ["pg_catalog.bytea" if isinstance(p, bytes) else "pg_catalog.text" for p in parameters]
+    return plpy.prepare(sql, types)
+
+
+def _translate(error: Any) -> Error:
+    _, _, hint, *_ = getattr(error, "spidata", (None, None, None))
+    return Error(str(error), hint, getattr(error, "sqlstate", None) or _sqlstate(error))
+
+
+def _sqlstate(error: Any) -> str:
+    """Spell a code that PL/Python has no class for: six bits for each character."""
+    code = getattr(error, "spidata", (0,))[0]
+    return "".join(chr((code >> shift & 63) + 48) for shift in range(0, 30, 6)) if code else "XX000"

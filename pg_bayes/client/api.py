@@ -1,0 +1,144 @@
+"""The Python API."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import psycopg
+
+from pg_bayes.client.connection import open_connection
+from pg_bayes.client.database import ClientDatabase, translate
+from pg_bayes.errors import InvalidInput, SetupError
+from pg_bayes.query.explain import explain
+from pg_bayes.query.session import Session
+from pg_bayes.query.statement import Statement
+from pg_bayes.store import models
+from pg_bayes.store.catalog import describe_table
+
+if TYPE_CHECKING:
+    from pg_bayes.learn.job import Trained
+    from pg_bayes.learn.scan import Progress
+
+_UNITS = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
+_MAX_SIZE = 2**28
+
+
+class Client:
+    """A connection that trains models, and answers from them in this process."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+        self._db = ClientDatabase(connection)
+        if not self._db.rows("SELECT pg_catalog.to_regclass('bayes.models') IS NOT NULL")[0][0]:
+            raise SetupError(
+                f"database {connection.info.dbname} does not have pg_bayes",
+                "Run pg-bayes install, then CREATE EXTENSION pg_bayes.",
+            )
+        self._session = Session(self._db, partial(models.read_parts, self._db))
+
+    def train(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        max_size: int | str = "4MB",
+        structure: str = "junction-tree",
+        progress: "Progress | None" = None,
+    ) -> "Trained":
+        """Learn and store a table's model. `progress` hears each stage and the share done."""
+        from pg_bayes.learn.job import train
+        from pg_bayes.learn.train import Options
+
+        names = [columns] if isinstance(columns, str) else columns
+        options = Options(None if names is None else tuple(names), parse_size(max_size), structure)
+        oid = self._oid(table)
+        return train(self._db, self._transaction, oid, options, progress or (lambda *_: None))
+
+    def models(self) -> list[models.ModelInfo]:
+        """The models that this role may read."""
+        return models.list_models(self._db)
+
+    def drop(self, table: str) -> None:
+        """Remove a table's model. The table itself stays."""
+        models.drop(self._db, describe_table(self._db, self._oid(table)))
+
+    def query(
+        self, sql: str, max_error: float | None = None, fallback: bool = True
+    ) -> list[dict[str, Any]]:
+        """The rows that bn_aqp() gives, each with its `_bounds` and `_source`."""
+        return [json.loads(row) for row in self.query_json(sql, max_error, fallback)]
+
+    def query_json(
+        self, sql: str, max_error: float | None = None, fallback: bool = True
+    ) -> list[str]:
+        """Those rows as JSON text, in which a numeric keeps all its digits."""
+        found = self._session.answer(sql, max_error, fallback)
+        if not isinstance(found, Statement):
+            return found.objects()
+        rows = self._db.rows("SELECT r[1] FROM bayes.read_only($1) AS r", found.exact_json())
+        return [row for (row,) in rows]
+
+    def count(self, table: str, filter: str | None = None) -> int:
+        """An estimate of how many rows match, as from bn_count()."""
+        return round(self._session.estimate(self._oid(table), "count", None, filter) or 0)
+
+    def sum(self, table: str, expression: str, filter: str | None = None) -> float | None:
+        """An estimate of a sum, as from bn_sum()."""
+        return self._session.estimate(self._oid(table), "sum", expression, filter)
+
+    def avg(self, table: str, expression: str, filter: str | None = None) -> float | None:
+        """An estimate of an average, as from bn_avg()."""
+        return self._session.estimate(self._oid(table), "avg", expression, filter)
+
+    def explain(self, sql: str) -> list[str]:
+        """How a query would be answered, as from bn_explain()."""
+        return explain(self._session, sql)
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _oid(self, table: str) -> int:
+        if not (found := self._session.catalog.look_up(table)):
+            raise InvalidInput(
+                f'relation "{table}" does not exist',
+                "Check the name and the search_path. Capitals and spaces need double quotes.",
+                "42P01",
+            )
+        return found[0]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self.connection.transaction():
+                yield
+        except psycopg.Error as error:
+            raise translate(error) from error
+
+
+def connect(dsn: str | None = None) -> Client:
+    """Connect as psql would, or to the embedded server if it runs and nothing else is named."""
+    connection = open_connection(dsn)
+    try:
+        return Client(connection)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes, from a number or from text such as 512kB or 4MB."""
+    found = re.fullmatch(
+        r"\s*(\d{1,12}(?:\.\d+)?)\s*([kmg]?b?)\s*", str(size).lower().replace("ib", "b")
+    )
+    unit = found and found[2] and found[2].removesuffix("b") + "b"
+    if not found or not 0 < (count := int(float(found[1]) * _UNITS[unit or ""])) <= _MAX_SIZE:
+        raise InvalidInput(f"{size!r} is not a size up to 256MB", "Write it as in 512kB or 4MB.")
+    return count

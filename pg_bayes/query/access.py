@@ -1,0 +1,183 @@
+"""Which model a table has, and what the calling role may learn from it.
+
+Models are cached across roles, so every answer begins here. What was checked stands only while no
+transaction has ended and the role and its settings are the same, and for a second at most.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+from pg_bayes.engine.memo import Memo
+from pg_bayes.errors import Forbidden, NoModel, Unanswerable
+from pg_bayes.model.format import load
+from pg_bayes.model.inference import Inference
+from pg_bayes.query.model import Model
+from pg_bayes.query.syntax import Expr, column
+from pg_bayes.store.catalog import describe_table
+from pg_bayes.store.database import Database, array, identifier
+
+MAX_MODELS = 16
+MAX_AGE = 1.0  # seconds
+
+Loader = Callable[[int, str], dict[str, bytes] | None]
+
+_SETTINGS = (
+    *("standard_conforming_strings", "array_nulls", "transform_null_equals", "TimeZone"),
+    *("DateStyle", "IntervalStyle", "extra_float_digits", "timezone_abbreviations"),
+)
+_USUAL_SYNTAX = "on|on|off|"
+_STATE = f"""
+SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NULL
+    AND pg_catalog.current_setting('transaction_isolation') OPERATOR(pg_catalog.=) 'read committed'
+    THEN pg_catalog.concat(pg_catalog.pg_current_snapshot(), ' ', current_user) END AS moment,
+    pg_catalog.concat_ws('|', {", ".join(f"pg_catalog.current_setting('{s}')" for s in _SETTINGS)},
+        pg_catalog.current_schemas(true)) AS settings,
+    pg_catalog.current_setting('pg_bayes.max_error', true) AS max_error
+"""
+_RELATION = """
+SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
+    pg_catalog.quote_ident(c.relname) OPERATOR(pg_catalog.=) c.relname AS unquoted
+FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
+"""
+_INSPECT = """
+SELECT i.*, r.training::pg_catalog.text, r.intact, r.rewritten,
+    $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
+FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
+"""
+_ROUTINES = "SELECT * FROM bayes.routines($1::pg_catalog.name[], pg_catalog.current_schemas(true))"
+# What the numpy paths take for granted.
+_BUILT_IN = frozenset({"count", "sum", "avg", "=", "<>", "<", "<=", ">", ">=", "+", "-"})
+_SYNTAX = frozenset({"coalesce", "nullif", "greatest", "least", "grouping", "all"})
+# Stable only because they read the settings above, so their results last as long as those do.
+_LASTING = frozenset({"date_trunc", "date_part", "extract", "timezone", "date", "length", "concat"})
+
+
+@dataclass
+class Access:
+    """A model, as one role may use it."""
+
+    model: Model
+    readable: frozenset[str]
+    intact: frozenset[str]
+    unquoted: list[str]
+
+    @cached_property
+    def usable(self) -> frozenset[str]:
+        return self.readable & self.intact
+
+    @cached_property
+    def spellings(self) -> dict[str, Expr]:
+        """The usable columns, by each way to write them."""
+        quoted = {identifier(name): column(name) for name in self.usable}
+        return quoted | {name: column(name) for name in self.usable.intersection(self.unquoted)}
+
+    def require(self, names: set[str]) -> None:
+        """Refuse a question about columns that the role may not read or the model lacks."""
+        table = self.model.table.name
+        if denied := sorted(names - self.readable):
+            raise Forbidden(
+                f'permission denied for column "{denied[0]}" of table {table}',
+                "Ask the table's owner for SELECT on it.",
+            )
+        if lacking := sorted(names - self.intact):
+            raise NoModel(
+                f'the model of {table} does not cover column "{lacking[0]}"',
+                f"If models take its type, train again: pg-bayes train {table}",
+            )
+
+
+class Catalog:
+    """One connection's view of the tables, with its cache of models."""
+
+    def __init__(self, db: Database, loader: Loader) -> None:
+        self._db = db
+        self._loader = loader
+        self._queries = Memo(db.prepare)
+        self._inferences: dict[int, tuple[str, Inference]] = {}
+        self._models: dict[tuple[int, str], tuple[str, Model]] = {}
+        self._passing: set[str] = set()
+        self._state: tuple[Any, ...] = ()
+        self._expiry = 0.0
+        self._checked_built_ins = False
+        self.max_error: str | None = None
+        self.relations = Memo(self.look_up)
+        self.tables = Memo(self._access)
+        self.checked: dict[Any, Any] = {}  # for whatever else rests on the same checks
+
+    def refresh(self) -> None:
+        """Begin a statement: forget what may no longer hold."""
+        (state,) = self._queries[_STATE]()
+        if state != self._state or state[0] is None or monotonic() > self._expiry:
+            self._state, self._expiry = state, monotonic() + MAX_AGE
+            self.max_error = state[2]
+            self._checked_built_ins = False
+            for cache in (self.relations, self.tables, self.checked):
+                cache.clear()
+
+    def require_built_in(self, functions: Iterable[str], operators: Iterable[str]) -> set[str]:
+        """Refuse volatile and user-defined functions and operators. Give the aggregates' names."""
+        functions = set(functions) - _SYNTAX
+        classes = dict(self._queries[_ROUTINES](array({*functions, *operators})))
+        for name in sorted({*functions, *classes}):
+            if classes.get(name, "v") == "v":
+                raise Unanswerable(
+                    f"{name} is volatile or user-defined, so only the server can run it"
+                )
+            if classes[name] == "s" and name not in _LASTING:
+                self._passing.add(name)
+        return {name for name in functions if classes[name] == "a"}
+
+    def look_up(self, name: str) -> tuple[int, str, bool] | None:
+        """A relation's OID, its kind, and whether its name needs no quotes."""
+        return next(iter(self._queries[_RELATION](name)), None)
+
+    def _access(self, oid: int, retry: bool = True) -> Access:
+        (found,) = self._queries[_INSPECT](str(oid))
+        may_count, readable, unquoted, layout, training, intact, rewritten, name = found
+        if not may_count:
+            describe_table(self._db, oid)  # the OID may be that of nothing at all
+            raise Forbidden(
+                f"permission denied to estimate over table {name}",
+                "A model needs USAGE on the schema, SELECT on the table, and no row-level security"
+                " for your role. bn_aqp() runs the exact query instead.",
+            )
+        train = f"Train it with: pg-bayes train {name}"
+        if training is None:
+            raise NoModel(f"table {name} has no model", train)
+        if rewritten:
+            raise NoModel(f"table {name} has been rewritten since its model was trained", train)
+        settings = self._state[1]
+        if not settings.startswith(_USUAL_SYNTAX):
+            raise Unanswerable(f"models need the default {', '.join(_SETTINGS[:3])}")
+        if not self._checked_built_ins:
+            self.require_built_in((), _BUILT_IN)
+            self._checked_built_ins = True
+        if not (inference := self._inference(oid, training)):
+            if retry:  # it may have been replaced a moment ago
+                return self._access(oid, retry=False)
+            raise Forbidden(
+                f"permission denied to load the model of {name}", "Use bn_aqp() in SQL."
+            )
+        known, model = self._models.get((oid, settings), ("", None))
+        if not model or known != layout or model.inference is not inference:
+            model = Model(self._db, describe_table(self._db, oid), inference, self._passing)
+            _put(self._models, (oid, settings), (layout, model))
+        return Access(model, frozenset(readable or ()), frozenset(intact), unquoted or [])
+
+    def _inference(self, oid: int, training: str) -> Inference | None:
+        known, inference = self._inferences.get(oid, ("", None))
+        if known != training:
+            if (parts := self._loader(oid, training)) is None:
+                return None
+            inference = Inference(load(parts))
+            _put(self._inferences, oid, (training, inference))
+        return inference
+
+
+def _put(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if cache.pop(key, None) is None and len(cache) >= MAX_MODELS:
+        del cache[next(iter(cache))]
+    cache[key] = value

@@ -1,0 +1,114 @@
+"""How a query would be answered, and why, in words."""
+
+from collections.abc import Iterator
+
+from pg_bayes.engine.tree import Node
+from pg_bayes.errors import Error
+from pg_bayes.model.inference import Shape
+from pg_bayes.model.network import Network, View
+from pg_bayes.query.access import Access
+from pg_bayes.query.question import Aggregate, Query
+from pg_bayes.query.session import Session, is_refusal, require_within, run
+from pg_bayes.query.statement import check
+from pg_bayes.query.syntax import Expr, columns, sql
+
+_MAX_CONTRACTIONS = 8
+
+
+def explain(session: Session, text: str) -> list[str]:
+    """The lines of bn_explain()."""
+    session.catalog.refresh()
+    statement, limit, details = check(session.db, text), session.limit(None), []
+    try:
+        access, query = session.recognize(text) or session.understand(text, statement)
+        answer = run(access, query)
+        details = list(_details(access, query))
+        require_within(answer, limit)
+    except Error as error:
+        if not is_refusal(error):
+            raise
+        hint = [f"Hint: {error.hint}"] if error.hint and error.sqlstate != "0A000" else []
+        return ["Source: exact", f"Reason: {error.message}", *hint, *details]
+    bound = f"at most {answer.error:.2%}" if answer.error else "none, the model knows this exactly"
+    return ["Source: model", f"Error: {bound} (max_error is {limit:.1%})", *details]
+
+
+def _details(access: Access, query: Query) -> Iterator[str]:
+    model, question = access.model, query.question
+    network = model.network
+    yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
+    # The structure and its sizes say something of every column.
+    whole = access.usable.issuperset(network.names)
+    shapes = list(dict.fromkeys(model.shapes))
+    yield "Program:"
+    if whole:
+        used = {f for shape in shapes for f in _families(access, shape)}
+        yield from (f"  {_draw(network, number)}" for number in sorted(used))
+    parts = (
+        question.where.args if question.where and question.where.kind == "and" else [question.where]
+    )
+    yield from (f"  let _ = observe {_bare(part)} in" for part in parts if part)
+    asked = [_bare(key) for key in question.keys] + [_call(a) for a in question.aggregates]
+    observed = sorted(columns(question.where)) if question.where else []
+    yield f"  query [{', '.join(asked)}] [{', '.join(observed)}]"
+    if whole:
+        for number, shape in enumerate(shapes[:_MAX_CONTRACTIONS], 1):
+            steps = list(_steps(network, shape, model.inference.plans[shape]))
+            yield f"Contraction {number} of {len(shapes)}: at most {sum(c for _, c in steps):,} cells"
+            yield from (f"  {step}: {cells:,} cells" for step, cells in steps)
+    else:
+        yield "Contraction: hidden, as your role cannot read all of the model's columns"
+    if query.upper:
+        yield "Then PostgreSQL finishes the query over the groups."
+
+
+def _families(access: Access, shape: Shape) -> frozenset[int]:
+    return access.model.inference.families(shape.columns) if shape.columns else frozenset()
+
+
+def _draw(network: Network, number: int) -> str:
+    """A family as a line of BTL, without its table."""
+    family = network.families[number]
+    own, given = (
+        ", ".join(_view(network, v) for v in views) for views in (family.own, family.given)
+    )
+    table = f"match ({given}) with {{ ... }}" if given else "discrete [...]"
+    return f"let ({own}) = {table} in  // {len(network.cells[number].counts):,} cells"
+
+
+def _view(network: Network, view: View) -> str:
+    column = network.columns[view.column]
+    return column.name + ("" if view.level == column.finest else f"_{column.bins(view.level)}")
+
+
+def _steps(network: Network, shape: Shape, node: Node) -> Iterator[tuple[str, int]]:
+    """A node's message as an einsum, after those of the nodes below it."""
+
+    def name(index: int) -> str:
+        return network.names[index] if index >= 0 else f"link{~index}"
+
+    def kept(node: Node) -> list[int]:
+        return [shape.keyed[n] for n in node.keyed] + [i for c in node.children for i in kept(c)]
+
+    def sent(node: Node) -> str:
+        return " ".join(map(name, dict.fromkeys([*filter(None, [node.link]), *kept(node)])))
+
+    for child in node.children:
+        yield from _steps(network, shape, child)
+    own = [*node.selected, *node.measured, *(shape.keyed[number] for number in node.keyed)]
+    links = [n.link for n in (node, *node.children) if n.link is not None]
+    operands = [" ".join(map(name, dict.fromkeys(own + links)))]
+    operands += [*map(name, node.selected + node.measured), *map(sent, node.children)]
+    note = " (remembered)" if node.link and not node.selects and not node.has_keys else ""
+    yield f"einsum('{', '.join(operands)} -> {sent(node)}'){note}", node.relation.cells
+
+
+def _call(aggregate: Aggregate) -> str:
+    argument = _bare(aggregate.argument) if aggregate.argument else "*"
+    condition = f" where {_bare(aggregate.condition)}" if aggregate.condition else ""
+    return f"{aggregate.function}({'distinct ' * aggregate.distinct}{argument}{condition})"
+
+
+def _bare(expr: Expr) -> str:
+    text = sql(expr)
+    return text[1:-1] if expr.kind in ("operator", "and", "or", "not", "is", "in") else text

@@ -1,0 +1,270 @@
+"""The groups of one grouping, and the parcels of matching rows that fall into each."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_bayes.engine.factors import Codes, Values, add_up
+from pg_bayes.engine.tree import Key, Measure, Tally
+from pg_bayes.errors import TooLarge
+from pg_bayes.model.inference import Shape
+from pg_bayes.query import single
+from pg_bayes.query.estimates import Bounded
+from pg_bayes.query.filters import Alternative, alternatives
+from pg_bayes.query.joint import Joint
+from pg_bayes.query.model import Model
+from pg_bayes.query.syntax import Expr, both, columns
+
+MAX_GROUPS = 100_000
+_MAX_SLOTS = 1 << 16  # up to here, every possible group has a place in the totals
+
+
+class Parcels(NamedTuple):
+    """A tally of the matching rows, with each parcel's group."""
+
+    slots: Codes | None
+    codes: list[Codes]  # of the extra keys that were asked for
+    rows: Values
+    chances: Values | None
+    means: list[Values]
+    # How many rows lie in spans that the query cuts through, for each row that is expected.
+    doubts: Values | None
+    shapes: list[Shape]
+
+
+class Grouper:
+    """One key of the grouping: its classes, and for each a label and a state of its columns."""
+
+    def __init__(self, model: Model, expr: Expr) -> None:
+        self.expr = expr
+        self.cut: Measure | None = None
+        self.labels: list[str] = []
+        self.examples: list[Codes] = []
+        self._joint = Joint(model, expr) if len(columns(expr)) > 1 else None
+        self._known: tuple[Codes, Codes] | None = None
+        if self._joint:
+            self.domains, self.keys = self._joint.domains, self._joint.keys
+            return
+        domain = model.domains[columns(expr).pop()]
+        classes, cut = single.grouping(model, domain, expr)
+        self.domains = [domain]
+        self.keys = [Key(domain.number, len(classes.labels), classes.numbers)]
+        self.labels, self.examples = classes.labels, [classes.examples]
+        self.cut = None if cut is None else Measure({domain.number: cut.astype(np.float64)})
+
+    def classify(self, codes: list[Codes]) -> Codes:
+        """Each parcel's class. Later calls see only combinations that the first one saw."""
+        if not self._joint:
+            return codes[0]
+        flat = _flatten(codes, [key.size for key in self.keys])
+        if self._known is None:
+            classes, self.examples = self._joint.classes(codes)
+            self.labels = classes.labels
+            distinct, first = np.unique(flat, return_index=True)
+            self._known = distinct, classes.numbers.take(first)
+        return self._known[1].take(self._known[0].searchsorted(flat))
+
+
+class Groups:
+    """The groups that may have rows, in order. Without keys there is always one.
+
+    `parcels` holds all the matching rows, with the means of `measures`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        where: Expr | None,
+        keys: Sequence[Expr],
+        measures: Sequence[Measure],
+        bounded: bool,
+    ) -> None:
+        self.model = model
+        self.where = where
+        self.groupers = [Grouper(model, key) for key in keys]
+        self.bounded = bounded
+        self._sparse: Codes | None = None
+        self._slots = 1
+        self.parcels = self.collect(measures=measures)
+        if self.parcels.slots is None:
+            self.rows = self.parcels.rows.sum(keepdims=True)
+        else:
+            rows = add_up(self.parcels.slots, self.parcels.rows, self._slots)
+            self._occupied = rows.nonzero()[0]
+            self.rows = rows.take(self._occupied)
+        self.count = len(self.rows)
+        if self.count > MAX_GROUPS:
+            raise TooLarge(
+                f"the answer may have {self.count:,} groups; the limit is {MAX_GROUPS:,}"
+            )
+        self.sizes = self.counted(self.parcels)
+
+    def counted(
+        self, parcels: Parcels, present: Values | None = None, doubt: Values | None = None
+    ) -> Bounded:
+        """The rows in each group, or only a share of each parcel's."""
+        rows = parcels.rows if present is None else parcels.rows * present
+        totals = self.rows if rows is self.parcels.rows else self.total(parcels, rows)
+        chances = parcels.chances
+        if present is not None:
+            chances = present if chances is None else chances * present
+        noise = None
+        if chances is not None and self.bounded:
+            noise = without_dust(totals - self.total(parcels, rows * chances), totals)
+        widths = self.widths(parcels, "count", noise, noise, self.slack(parcels, doubt))
+        return Bounded.around(totals, widths, 0, self.model.network.rows)
+
+    def widths(
+        self,
+        parcels: Parcels,
+        kind: str,
+        noise: Values | None,
+        rows: Values | None,
+        slack: Values | None,
+    ) -> Values | None:
+        """How far a total may be off, given its variance under the model, or None if not at all."""
+        if noise is None or rows is None:
+            return slack
+        widths = self.model.calibration.widths(kind, parcels.shapes, noise, rows)
+        return widths if slack is None else widths + slack
+
+    def classes(self) -> Sequence[Codes]:
+        """For each key, its class in each group."""
+        if not self.groupers:
+            return []
+        flat = self._occupied if self._sparse is None else self._sparse.take(self._occupied)
+        if len(self.groupers) == 1:
+            return [flat]
+        return np.unravel_index(flat, [len(grouper.labels) for grouper in self.groupers])
+
+    def total(self, parcels: Parcels, values: Values) -> Values:
+        """Add up something of each parcel, by group."""
+        if parcels.slots is None:
+            return np.asarray(values.sum(keepdims=True))
+        return add_up(parcels.slots, values, self._slots).take(self._occupied)
+
+    def of(self, parcels: Parcels) -> Codes:
+        """Each parcel's group."""
+        if parcels.slots is None:
+            return np.zeros(len(parcels.rows), np.intp)
+        groups = np.zeros(self._slots, np.intp)
+        groups[self._occupied] = np.arange(self.count)
+        return groups.take(parcels.slots)
+
+    def slack(self, parcels: Parcels, doubt: Values | None = None) -> Values | None:
+        """How many rows each group may gain or lose in the spans that the query cuts through."""
+        doubts = [part for part in (parcels.doubts, doubt) if part is not None]
+        if not doubts or not self.bounded:
+            return None
+        slack = self.total(parcels, parcels.rows * sum(doubts))
+        # A span that a key cuts is counted in one group, and may belong to the next.
+        crossing = any(grouper.cut for grouper in self.groupers)
+        return slack + slack.max(initial=0) if crossing else slack
+
+    def collect(
+        self,
+        condition: Expr | None = None,
+        keys: Sequence[Key] = (),
+        measures: Sequence[Measure] = (),
+    ) -> Parcels:
+        """Tally the matching rows that also meet a condition, keeping some more keys."""
+        kept = [key for grouper in self.groupers for key in grouper.keys]
+        start = len(kept)
+        kept += keys
+        parts = [
+            self._tally(alternative, kept, measures)
+            for alternative in alternatives(self.model, both(self.where, condition))
+        ]
+        found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), len(measures))
+        if not kept:
+            return found
+        if keys or start > len(self.groupers):
+            found = _keep(found, found.rows.nonzero()[0])
+        codes = iter(found.codes)
+        classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
+        return found._replace(slots=self._place(classes), codes=found.codes[start:])
+
+    def _tally(
+        self, alternative: Alternative, keys: list[Key], measures: Sequence[Measure]
+    ) -> Parcels:
+        allowed, conditions = alternative
+        joints = [Joint(self.model, condition) for condition in conditions]
+        asked = keys + [key for joint in joints for key in joint.keys]
+        doubts = [grouper.cut for grouper in self.groupers if grouper.cut] if self.bounded else []
+        for column, part in allowed.items():
+            if self.bounded and (shares := part.shares) is not None:
+                doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-12)}))
+        wanted = [*measures, *doubts]
+        shape = Shape.of(allowed, asked, wanted)
+        tally: Tally = self.model.tally(shape, allowed, asked, wanted)
+        means = tally.means[: len(measures)]
+        doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
+        found = Parcels(None, tally.keys, tally.rows, tally.chances, means, doubt, [shape])
+        for joint in reversed(joints):
+            found = _keep(found, found.rows.nonzero()[0]) if found.chances is not None else found
+            codes, own = found.codes[: -len(joint.keys)], found.codes[-len(joint.keys) :]
+            found = _keep(found._replace(codes=codes), joint.holds(own).nonzero()[0])
+        return found
+
+    def _place(self, classes: list[Codes]) -> Codes | None:
+        if not classes:
+            return None
+        sizes = [len(grouper.labels) for grouper in self.groupers]
+        flat = classes[0] if len(classes) == 1 else _flatten(classes, sizes)
+        if prod(sizes) <= _MAX_SLOTS:
+            self._slots = prod(sizes)
+            return flat
+        if self._sparse is None:
+            self._sparse, slots = np.unique(flat, return_inverse=True)
+            self._slots = len(self._sparse)
+            return slots
+        return self._sparse.searchsorted(flat)
+
+
+def without_dust(noise: Values, scale: Values) -> Values | None:
+    """Rounding leaves a trace of noise where there is none."""
+    real = noise > 1e-11 * scale
+    return noise * real if real.any() else None
+
+
+def _flatten(codes: list[Codes], sizes: list[int]) -> Codes:
+    if prod(sizes) >= 2**62:
+        raise TooLarge("the grouping has too many combinations of values")
+    flat = codes[0].astype(np.intp)
+    for column, size in zip(codes[1:], sizes[1:], strict=True):
+        flat *= size
+        flat += column
+    return flat
+
+
+def _keep(parcels: Parcels, positions: Codes) -> Parcels:
+    if len(positions) == len(parcels.rows):
+        return parcels
+    return parcels._replace(
+        codes=[codes.take(positions) for codes in parcels.codes],
+        rows=parcels.rows.take(positions),
+        chances=None if parcels.chances is None else parcels.chances.take(positions),
+        means=[means.take(positions) for means in parcels.means],
+        doubts=None if parcels.doubts is None else parcels.doubts.take(positions),
+    )
+
+
+def _concatenate(parts: list[Parcels], keys: int, measures: int) -> Parcels:
+    def chain(arrays: list[Values | None], default: float) -> Values | None:
+        if all(array is None for array in arrays):
+            return None
+        pairs = zip(arrays, parts, strict=True)
+        return np.concatenate([np.full(len(p.rows), default) if a is None else a for a, p in pairs])
+
+    no_codes, no_values = np.zeros(0, np.intp), np.zeros(0)
+    return Parcels(
+        None,
+        [np.concatenate([no_codes, *(part.codes[n] for part in parts)]) for n in range(keys)],
+        np.concatenate([no_values, *(part.rows for part in parts)]),
+        chain([part.chances for part in parts], 1.0),
+        [np.concatenate([no_values, *(part.means[n] for part in parts)]) for n in range(measures)],
+        chain([part.doubts for part in parts], 0.0),
+        [shape for part in parts for shape in part.shapes],
+    )

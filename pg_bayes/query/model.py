@@ -1,0 +1,198 @@
+"""A loaded model, and the server's evaluation of expressions over its stored values."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pg_bayes.engine import tree
+from pg_bayes.engine.factors import Codes, Values, representatives
+from pg_bayes.engine.memo import Memo
+from pg_bayes.engine.relation import Allowed
+from pg_bayes.engine.tree import Key, Measure, Tally
+from pg_bayes.errors import DamagedModel
+from pg_bayes.model.calibration import Calibration
+from pg_bayes.model.inference import Inference, Shape
+from pg_bayes.query.domain import Domain
+from pg_bayes.query.syntax import Expr, sql, walk
+from pg_bayes.store.catalog import Table
+from pg_bayes.store.database import Database, identifier
+
+T = TypeVar("T")
+
+FALSE, TRUE, UNKNOWN = 0, 1, 2
+MAX_REMEMBERED = 512
+POLL_SECONDS = 0.02
+
+_CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
+
+# Columns, each with an array of its values: the rows that an expression is evaluated on.
+Rows = Sequence[tuple[Domain, str]]
+
+
+class Figures(NamedTuple):
+    """An expression's value on each row, as a float."""
+
+    values: Values  # zero for NULL
+    known: Values  # zero for NULL, and otherwise one
+    type: int
+    scale: int  # the most decimals that any has
+
+
+class Classes(NamedTuple):
+    """The distinct values of an expression, numbered in PostgreSQL's order with NULL last."""
+
+    numbers: Codes  # for each row
+    examples: Codes  # for each class, a row
+    labels: list[str]  # for each class, JSON
+
+
+class Model:
+    """One table's network, under one set of the settings that give expressions their meaning."""
+
+    def __init__(self, db: Database, table: Table, inference: Inference, passing: set[str]) -> None:
+        self.db = db
+        self.table = table
+        self.inference = inference
+        self.network = inference.network
+        self.calibration = Calibration(inference)
+        self.domains = Memo(self._domain)
+        self._for_statement: dict[Hashable, Any] = {}
+        self._for_ever: dict[Hashable, Any] = {}
+        self.shapes: list[Shape] = []  # of this statement's contractions
+        self._poll_at = 0.0
+        self._passing = passing  # functions whose results do not outlast a statement
+
+    def begin(self) -> None:
+        """Start on a statement."""
+        self._for_statement.clear()
+        self.shapes.clear()
+        self._poll_at = monotonic() + POLL_SECONDS
+
+    def tally(
+        self,
+        shape: Shape,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: Sequence[Measure],
+    ) -> Tally:
+        """Run one contraction."""
+        if monotonic() > self._poll_at:
+            self.db.rows("SELECT")  # only in a call of its own does the server notice a cancel
+            self._poll_at = monotonic() + POLL_SECONDS
+        self.shapes.append(shape)
+        return tree.tally(self.inference.plans[shape], allowed, keys, measures)
+
+    def knows_each_row(self, names: set[str]) -> bool:
+        """Whether one family holds these columns, with all of their values."""
+        domains = [self.domains[name] for name in names]
+        return not domains or (
+            not any(domain.column.spans for domain in domains)
+            and len(self.inference.families(frozenset(d.number for d in domains))) == 1
+        )
+
+    def remember(self, key: Hashable, parts: Iterable[Expr | None], compute: Callable[[], T]) -> T:
+        """Compute something from expressions once, or once a statement if they read the clock."""
+        found: T | None = self._for_ever.get(key)
+        if found is None:
+            found = self._for_statement.get(key)
+        if found is not None:
+            return found
+        found = compute()
+        if any(self._passes(node) for part in parts if part for node in walk(part)):
+            self._for_statement[key] = found
+        else:
+            if len(self._for_ever) >= MAX_REMEMBERED:
+                del self._for_ever[next(iter(self._for_ever))]
+            self._for_ever[key] = found
+        return found
+
+    def truths(self, condition: Expr, rows: Rows) -> Codes:
+        """FALSE, TRUE or UNKNOWN for each row."""
+        value = f"coalesce(({sql(condition)})::pg_catalog.bool::pg_catalog.int4, {UNKNOWN})"
+        (truths,) = self._evaluate(value, "pg_catalog.array_agg(v)", rows)
+        return np.array(truths, np.int8)
+
+    def figures(self, expr: Expr, rows: Rows) -> Figures:
+        """The values of an expression that should be a number."""
+        values, known, type_oid, scale = self._evaluate(
+            sql(expr),
+            "pg_catalog.array_agg(coalesce(v::pg_catalog.float8, 0)) AS a,"
+            " pg_catalog.array_agg(v IS NOT NULL) AS b,"
+            " pg_catalog.min(pg_catalog.pg_typeof(v)::pg_catalog.oid::pg_catalog.int8) AS c,"
+            " pg_catalog.max(pg_catalog.scale(v::pg_catalog.numeric)) AS d",
+            rows,
+        )
+        return Figures(
+            np.array(values, np.float64), np.array(known, np.float64), type_oid, scale or 0
+        )
+
+    def classes(self, expr: Expr, rows: Rows) -> Classes:
+        """The distinct values of any expression."""
+        order, ranks, labels = self._evaluate(
+            sql(expr),
+            "pg_catalog.array_agg(n) AS a, pg_catalog.array_agg(r) AS b,"
+            " pg_catalog.array_agg(coalesce(pg_catalog.to_json(v)::pg_catalog.text, 'null')) AS c",
+            rows,
+            ranked=True,
+        )
+        ranked = np.array(ranks, np.intp) - 1
+        numbers = np.empty_like(ranked)
+        numbers[np.array(order, np.intp) - 1] = ranked
+        firsts = representatives(ranked, int(ranked.max()) + 1).tolist()
+        examples = np.array([order[first] - 1 for first in firsts], np.intp)
+        return Classes(numbers, examples, [labels[first] for first in firsts])
+
+    def _evaluate(
+        self, value: str, summary: str, rows: Rows, ranked: bool = False
+    ) -> tuple[Any, ...]:
+        source = f"(SELECT {value} AS v, 1 AS n) AS e"
+        if rows:
+            arrays = ", ".join(unnest(d, number) for number, (d, _) in enumerate(rows, 1))
+            slots = "".join(f"c{number}, " for number in range(len(rows)))
+            # The row's number is passed on under a name that no column can have.
+            taken = {domain.name for domain, _ in rows}
+            number = next(name for n in range(len(rows) + 1) if (name := f"n{n}") not in taken)
+            named = "".join(
+                f"{collated(d, f'c{position}')} AS {identifier(d.name)}, "
+                for position, (d, _) in enumerate(rows)
+            )
+            source = (
+                f"(SELECT {value} AS v, {number} AS n FROM (SELECT {named} n AS {number}"
+                f" FROM ROWS FROM ({arrays}) WITH ORDINALITY AS s ({slots} n)) AS s OFFSET 0) AS e"
+            )
+        if ranked:
+            source = (
+                f"(SELECT v, n, pg_catalog.dense_rank() OVER (ORDER BY v) AS r FROM {source}) AS e"
+            )
+        return self.db.rows(f"SELECT {summary} FROM {source}", *(values for _, values in rows))[0]
+
+    def _passes(self, node: Expr) -> bool:
+        match node.kind:
+            case "string":
+                return bool(_CLOCK_WORDS.search(node.name))
+            case "keyword":
+                return node.name not in ("NULL", "TRUE", "FALSE")
+            case "call":
+                return node.name in self._passing
+        return node.kind == "user_cast"
+
+    def _domain(self, name: str) -> Domain:
+        attribute = next(a for a in self.table.attributes if a.name == name)
+        number = self.network.names.index(name) if name in self.network.names else None
+        if number is None or self.network.columns[number].kind != attribute.kind:
+            raise DamagedModel(f'the model misdescribes column "{name}"', "Train the table again.")
+        return Domain(number, self.network.columns[number], attribute)
+
+
+def unnest(domain: Domain, parameter: int) -> str:
+    """SQL for the values in a parameter. The type is the catalog's, never the stored model's."""
+    return f"pg_catalog.unnest(${parameter}::{domain.attribute.base_type}[])"
+
+
+def collated(domain: Domain, value: str) -> str:
+    """SQL for one of those values, with its column's collation."""
+    collation = domain.attribute.collation
+    return f"{value} COLLATE {collation}" if collation else value

@@ -1,0 +1,132 @@
+"""The commonest queries, recognized without a parser or a word with the server.
+
+This takes columns compared with literals, joined by AND, and plain aggregates by plain columns.
+For anything else, and for anything that PostgreSQL might reject, it gives None.
+"""
+
+import re
+from collections.abc import Mapping
+
+from pg_bayes.query.question import Aggregate, Query, Question
+from pg_bayes.query.syntax import Expr
+
+MAX_LENGTH = 4000
+
+_FLAGS = re.ASCII | re.IGNORECASE | re.VERBOSE | re.DOTALL
+_ = r"[ \t\r\n]"
+_NAME = r"""(?: [a-z_]\w{0,62}+ (?![\w$]) | "[^"]+" )"""
+_LITERAL = r"(?: '[^']*+ (?:''[^']*+)*+' | -?\d++ (?:\.\d++)?+ (?![\w.]) )"
+_CONJUNCT = re.compile(
+    rf"""{_}*+ ({_NAME}) {_}*+ (?:
+        (<=|>=|<>|=|<|>) {_}*+ ({_LITERAL})
+      | BETWEEN {_}++ ({_LITERAL}) {_}++ AND {_}++ ({_LITERAL})
+      | IN {_}*+ \( {_}*+ ({_LITERAL} (?: {_}*+ , {_}*+ {_LITERAL} )*+ ) {_}*+ \)
+    ) (?: {_}++ (AND) {_} )?+""",
+    _FLAGS,
+)
+_LITERALS = re.compile(_LITERAL, _FLAGS)
+_SELECT = re.compile(rf"{_}*+ SELECT {_}", _FLAGS)
+_OUTPUT = re.compile(
+    rf"""{_}*+ (?: (COUNT|SUM|AVG) \( {_}*+ (\*|{_NAME}) {_}*+ \) | ({_NAME}) )
+    (?: {_}++ AS {_}++ ({_NAME}) )?+
+    (?: {_}*+ , | {_}++ FROM {_}++ ({_NAME} (?:\.{_NAME})?+ ) ({_}++ WHERE {_})?+ )""",
+    _FLAGS,
+)
+_END = re.compile(
+    rf"(?: {_}++ GROUP {_}++ BY {_}++ ({_NAME} (?: {_}*+ , {_}*+ {_NAME} )*+ ) )?+ {_}*+ ;? {_}*+",
+    _FLAGS,
+)
+_NAMES = re.compile(_NAME, _FLAGS)
+
+# How each column may be spelled, in lower case unless it is quoted.
+Spellings = Mapping[str, Expr]
+Output = tuple[str | None, str | None, str | None, str | None]
+
+
+def head(text: str) -> tuple[list[Output], str, bool, int] | None:
+    """A query's outputs, its table, whether a filter follows, and where the rest begins."""
+    found = _SELECT.match(text) if len(text) < MAX_LENGTH else None
+    outputs: list[Output] = []
+    while found and (found := _OUTPUT.match(text, found.end())):
+        function, argument, name, alias, table, where = found.groups()
+        outputs.append((function, argument, name, alias))
+        if table:
+            return outputs, table, bool(where), found.end()
+    return None
+
+
+def query(
+    text: str, outputs: list[Output], filtered: bool, position: int, spellings: Spellings
+) -> Query | None:
+    """The rest of a query whose `head` is known."""
+    where = None
+    if filtered:
+        where, position = _conjunction(text, position, spellings)
+    end = _END.fullmatch(text, position)
+    if not end or (filtered and not where):
+        return None
+    keys: list[Expr] = []
+    for name in _NAMES.findall(end[1] or ""):
+        if not (key := column(name, spellings)):
+            return None
+        if key not in keys:
+            keys.append(key)
+    names, references = [], []
+    aggregates: list[Aggregate] = []
+    for function, argument, name, alias in outputs:
+        if function:
+            function, operand = function.lower(), column(argument or "", spellings)
+            if not operand and (function, argument) != ("count", "*"):
+                return None
+            references.append(Expr("aggregate", str(len(aggregates))))
+            aggregates.append(Aggregate(function, operand))
+        elif (key := column(name or "", spellings)) in keys:
+            references.append(Expr("key", str(keys.index(key))))
+            function = key.name
+        else:
+            return None
+        if alias and len(alias.encode()) > 63:
+            return None
+        names.append(function if not alias else alias[1:-1] if alias[0] == '"' else alias.lower())
+    question = Question(where, tuple(keys), (tuple(range(len(keys))),), tuple(aggregates))
+    return Query(question, names, tuple(references))
+
+
+def condition(text: str, spellings: Spellings) -> Expr | None:
+    """A filter by itself."""
+    if len(text) >= MAX_LENGTH:
+        return None
+    where, position = _conjunction(text, 0, spellings)
+    return None if text[position:].strip(" \t\r\n") else where
+
+
+def column(name: str, spellings: Spellings) -> Expr | None:
+    """The column of that spelling."""
+    return spellings.get(name) or (
+        spellings.get(name.lower()) if name.isascii() and name[:1] != '"' else None
+    )
+
+
+def _conjunction(text: str, position: int, spellings: Spellings) -> tuple[Expr | None, int]:
+    conjuncts = []
+    while found := _CONJUNCT.match(text, position):
+        name, operator, value, low, high, listed, more = found.groups()
+        if not (subject := column(name, spellings)):
+            break
+        if operator:
+            conjuncts.append(Expr("operator", operator, (subject, _literal(value))))
+        elif listed:
+            conjuncts.append(Expr("in", "", (subject, *map(_literal, _LITERALS.findall(listed)))))
+        else:
+            conjuncts.append(Expr("operator", ">=", (subject, _literal(low))))
+            conjuncts.append(Expr("operator", "<=", (subject, _literal(high))))
+        position = found.end()
+        if not more:
+            return Expr("and", "", tuple(conjuncts)), position
+    return None, position
+
+
+def _literal(text: str) -> Expr:
+    if text[0] == "'":
+        return Expr("string", text[1:-1].replace("''", "'"))
+    return Expr("number", text)

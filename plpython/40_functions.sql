@@ -1,0 +1,62 @@
+-- The functions that users call. They run with the caller's rights and the caller's search_path,
+-- which the query needs, so every name in their bodies is qualified.
+
+CREATE OR REPLACE FUNCTION bn_aqp(
+    query text, max_error float8 DEFAULT NULL, fallback boolean DEFAULT true
+) RETURNS SETOF json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    answer pg_catalog.json[] := bayes.answer(query, max_error, fallback);
+    line pg_catalog.json;
+BEGIN
+    IF answer IS NULL THEN
+        RETURN QUERY SELECT r[1]::pg_catalog.json FROM bayes.read_only(bayes.fail()) AS r;
+    ELSE
+        FOREACH line IN ARRAY answer LOOP
+            RETURN NEXT line;
+        END LOOP;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION bn_aqp IS 'Answers a query from a model, or else exactly: one JSON object a row';
+
+CREATE OR REPLACE FUNCTION bn_rows(
+    query text, max_error float8 DEFAULT NULL, fallback boolean DEFAULT true
+) RETURNS SETOF record LANGUAGE plpython3u STABLE AS $python$
+if "pg_bayes" not in GD:
+    plpy.execute("SELECT bayes.start()")
+return GD["pg_bayes"].records(query, max_error, fallback)
+$python$;
+COMMENT ON FUNCTION bn_rows IS 'Like bn_aqp, as typed columns that are matched by position';
+
+CREATE OR REPLACE FUNCTION bn_count(relation regclass, filter text DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(bayes.estimate(relation, 'count', NULL, filter), bayes.fail()::pg_catalog.float8);
+END
+$$;
+COMMENT ON FUNCTION bn_count IS 'Estimates how many rows match, without reading the table';
+
+CREATE OR REPLACE FUNCTION bn_sum(relation regclass, expression text, filter text DEFAULT NULL)
+RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(bayes.estimate(relation, 'sum', expression, filter), bayes.fail()::pg_catalog.float8);
+END
+$$;
+COMMENT ON FUNCTION bn_sum IS 'Estimates a sum, without reading the table';
+
+CREATE OR REPLACE FUNCTION bn_avg(relation regclass, expression text, filter text DEFAULT NULL)
+RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(bayes.estimate(relation, 'avg', expression, filter), bayes.fail()::pg_catalog.float8);
+END
+$$;
+COMMENT ON FUNCTION bn_avg IS 'Estimates an average, without reading the table';
+
+CREATE OR REPLACE FUNCTION bn_explain(query text) RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    lines pg_catalog.text[] := coalesce(bayes.explain(query), ARRAY[bayes.fail()]);
+BEGIN
+    RETURN QUERY SELECT pg_catalog.unnest(lines);
+END
+$$;
+COMMENT ON FUNCTION bn_explain IS 'Says how bn_aqp would answer a query, and why';
