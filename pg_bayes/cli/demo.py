@@ -17,9 +17,9 @@ _QUESTIONS = (
     ("SUM(distance)", "carrier = '9E'"),
     ("COUNT(*)", "origin = 'JFK' AND dest = 'LAX'"),
     ("COUNT(*)", "dest = 'LAX' AND dep_delay > 30"),
-    ("AVG(air_time)", "carrier = 'UA' AND distance > 1000"),
+    ("AVG(air_time)", "carrier = 'UA' AND distance > 900"),
     ("AVG(arr_delay)", "dep_delay BETWEEN 60 AND 120"),
-    ("SUM(air_time)", "month IN (6, 7, 8) AND origin = 'EWR'"),
+    ("SUM(air_time)", "month IN (6, 7) AND dest = 'ORD'"),
     ("COUNT(*)", "dep_time IS NULL AND month = 2"),
     ("COUNT(*)", "carrier = 'B6' OR hour >= 20"),
 )
@@ -29,7 +29,7 @@ _RUNS = 3
 @click.command()
 @folder_option
 def demo(folder: Path | None) -> None:
-    """Train on 336,776 real flights, and compare estimates with the truth.
+    """Train on real flights, and compare estimates with the truth.
 
     It starts the embedded server, and leaves it running for you to try queries of your own.
 
@@ -96,7 +96,7 @@ def _print_comparison(connection: "Connection") -> None:
         estimate, truth = next(iter(answer.values())), float(exact)
         digits = 2 if aggregate.startswith("AVG") else 0
         table.add_row(
-            f"[bold]{aggregate}[/] WHERE {condition}",
+            f"[bold]{aggregate}[/] WHERE\n{condition}",
             f"{estimate:,.{digits}f}",
             f"{truth:,.{digits}f}",
             f"{abs(estimate / truth - 1):.2%}",
