@@ -59,7 +59,7 @@ class Node:
 
     relation: Relation
     link: int | None  # towards the root
-    children: list["Node"]
+    children: tuple["Node", ...]
     selected: list[int]  # the indices here that have a condition
     weighted: list[int]  # those whose shares apply here, and so nowhere else
     measured: list[int]
@@ -162,7 +162,7 @@ class _Pass:
             else np.bincount(codes, cells.rows * mean, len(totals)) / np.maximum(rows, 1e-300)
             for mean in cells.means
         ]
-        return Message(rows / totals if node.selects or node.selected else None, means)
+        return Message(rows / totals if node.selects else None, means)
 
     def join(self, node: Node, cells: _Cells) -> Sparse:
         """Contract a node with the neighbours that bring keys.

@@ -53,6 +53,7 @@ class Inference:
             if family.parent is not None:
                 self._neighbours[number].append(family.parent)
                 self._neighbours[family.parent].append(number)
+        self._fixed = Memo(self._fixed_node, limit=64)
         self._holders = Memo(self._find_holders)
         self._subtrees = Memo(self._subtree, limit=1024)
 
@@ -76,7 +77,7 @@ class Inference:
         columns = shape.columns
         if not columns:
             everything = Relation(np.full(1, float(self.network.rows)), {}, _no_codes)
-            return Node(everything, None, [], [], [], [], [])
+            return Node(everything, None, (), [], [], [], [])
         families = self._subtrees[columns]
         held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}
 
@@ -92,18 +93,25 @@ class Inference:
             placed = [column for column in held[family] if column in unplaced]
             unplaced.difference_update(placed)
             links = {~max(family, n): n for n in self._neighbours[family] if n in families}
+            children = tuple([build(other, to) for to, other in links.items() if to != link])
+            weighted = [column for column in placed if column in shape.selected]
+            keyed = [number for number, column in enumerate(shape.keyed) if column in placed]
+            if not (weighted or keyed or any(c.selects or c.has_keys for c in children)):
+                return self._fixed[family, link, children, tuple(placed)]
+            # A selection holds wherever its column does, and spares work in each such place.
             selected = [column for column in held[family] if column in shape.selected]
-            return Node(
-                self._relations[family].narrowed(frozenset((*placed, *selected, *links))),
-                link,
-                [build(other, to) for to, other in links.items() if to != link],
-                selected,
-                [column for column in placed if column in shape.selected],
-                [column for column in placed if column in shape.measured],
-                [number for number, column in enumerate(shape.keyed) if column in placed],
-            )
+            measured = [column for column in placed if column in shape.measured]
+            relation = self._relations[family].narrowed(frozenset((*placed, *selected, *links)))
+            return Node(relation, link, children, selected, weighted, measured, keyed)
 
         return build(root, None)
+
+    def _fixed_node(self, part: tuple[int, int | None, tuple[Node, ...], tuple[int, ...]]) -> Node:
+        """A node that no selection reaches. All plans share it, and so its messages."""
+        family, link, children, measured = part
+        links = [index for index in (link, *(child.link for child in children)) if index is not None]
+        relation = self._relations[family].narrowed(frozenset((*measured, *links)))
+        return Node(relation, link, children, [], [], list(measured), [])
 
     def _subtree(self, columns: frozenset[int]) -> frozenset[int]:
         holders = [self._holders[column] for column in columns]

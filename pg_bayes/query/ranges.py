@@ -16,7 +16,7 @@ from pg_bayes.engine.relation import Allowed
 from pg_bayes.model.column import NUMBERS, TIMES, Kind
 from pg_bayes.query.domain import Domain, is_plain_time
 from pg_bayes.query.model import Model
-from pg_bayes.query.syntax import COMPARISONS, Expr, columns, sql
+from pg_bayes.query.syntax import COMPARISONS, NULL, Expr, columns, sql
 
 Stretches = list[tuple[float, float]]
 
@@ -122,7 +122,7 @@ def _key(model: Model, domain: Domain, constant: Expr) -> Any:
     key = _literal(domain, constant)
     if key is not None or columns(constant) or constant.name.startswith(("ANY(", "all")):
         return key
-    if not (domain.ordered or domain.column.spans):
+    if constant == NULL or not (domain.ordered or domain.column.spans):
         return None
     lookup = ("constant", domain.number, constant)
     return model.remember(lookup, [constant], lambda: [_fold(model, domain, constant)])[0]

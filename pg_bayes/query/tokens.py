@@ -19,7 +19,7 @@ _DIALECT = Postgres()
 _PARSER = _DIALECT.parser_class
 _MASKED = ({*_PARSER.FUNCTIONS, *_PARSER.FUNCTION_PARSERS} | {"ALL"}) - {
     *("AND", "ANY", "ARRAY", "CASE", "CAST", "CHAR", "EXISTS", "EXTRACT", "ILIKE", "LIKE", "OR"),
-    *("POSITION", "TIME", "TIMESTAMP"),
+    *("FILTER", "POSITION", "TIME", "TIMESTAMP"),
 }
 _WITH_KEYWORDS = {"SUBSTRING", "TRIM"}
 _OPENING = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.CASE}
