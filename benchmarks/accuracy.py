@@ -21,7 +21,9 @@ def run(bench: Bench) -> None:
         workload = bench.workload(table)
         with bench.connect() as db:
             answers = [answer(db, query, float("inf"), False) for query in workload]
-            stored = db.execute("SELECT bytes FROM bn_models WHERE relation = %s::regclass", [table])
+            stored = db.execute(
+                "SELECT bytes FROM bn_models WHERE relation = %s::regclass", [table]
+            )
             name = f"pg_bayes ({format_size(stored.fetchall()[0][0])})"
         rows.append([table, name, *_cells(*figures(bench, workload, answers))])
         rows += [["", target, *_cells(*TARGETS[table][target])] for target in ("floor", "goal")]
@@ -33,7 +35,9 @@ def run(bench: Bench) -> None:
     print_table(names, rows, "Accuracy")
 
 
-def answer(db: Any, query: dict[str, Any], max_error: float | None, fallback: bool) -> dict[str, Any]:
+def answer(
+    db: Any, query: dict[str, Any], max_error: float | None, fallback: bool
+) -> dict[str, Any]:
     """bn_aqp()'s answer in the scorer's form, with each value's bounds and the answer's source."""
     found = db.execute("SELECT bn_aqp(%s, %s, %s)", [query["sql"], max_error, fallback]).fetchall()
     groups = [
@@ -44,7 +48,11 @@ def answer(db: Any, query: dict[str, Any], max_error: float | None, fallback: bo
         }
         for (row,) in found
     ]
-    return {"id": query["id"], "groups": groups, "source": found[0][0]["_source"] if found else None}
+    return {
+        "id": query["id"],
+        "groups": groups,
+        "source": found[0][0]["_source"] if found else None,
+    }
 
 
 def figures(bench: Bench, workload: list[Any], answers: list[Any]) -> tuple[float, float, float]:

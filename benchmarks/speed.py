@@ -53,7 +53,9 @@ def run(bench: Bench) -> None:
         ["its memory", f"{median(megabytes):.0f} MB, at worst {max(megabytes):.0f} MB", "100 MB"],
     ]
     if training := bench.training_seconds.get((TABLE, "4MB")):
-        rows.append(["training", f"{training:.1f} s: {training / exact:.0f} exact queries", "150; 50"])
+        rows.append(
+            ["training", f"{training:.1f} s: {training / exact:.0f} exact queries", "150; 50"]
+        )
     print_table(["", "measured", "floor; goal"], rows, "Starting, and training")
 
 

@@ -30,7 +30,9 @@ def truth(db, query):
     query = query.strip().rstrip(";")
     width = len(db.execute(f"SELECT * FROM ({query}\n) q LIMIT 0".encode()).description)
     names = ", ".join(f"c{number}" for number in range(width))
-    rows = db.execute(f"SELECT json_build_array({names})::text FROM ({query}\n) q ({names})".encode())
+    rows = db.execute(
+        f"SELECT json_build_array({names})::text FROM ({query}\n) q ({names})".encode()
+    )
     return [_load(row) for (row,) in rows]
 
 
@@ -53,7 +55,8 @@ def same_rows(found, expected, ordered=False):
     if not ordered:
         found, expected = sorted(found, key=order), sorted(expected, key=order)
     return len(found) == len(expected) and all(
-        len(a) == len(b) and all(map(same_value, a, b)) for a, b in zip(found, expected, strict=True)
+        len(a) == len(b) and all(map(same_value, a, b))
+        for a, b in zip(found, expected, strict=True)
     )
 
 

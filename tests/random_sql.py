@@ -16,7 +16,10 @@ COLUMNS = {
     "v": ("varchar(8)", ["'x'", "'x '", "'yy'"]),
     "c": ("char(3)", ["'p'", "'pq'", "'pqr'"]),
     "b": ("boolean", ["true", "false"]),
-    "d": ("date", ["'2020-02-29'", "'2020-03-01'", "'2021-12-31'", "'infinity'", "'0044-03-15 BC'"]),
+    "d": (
+        "date",
+        ["'2020-02-29'", "'2020-03-01'", "'2021-12-31'", "'infinity'", "'0044-03-15 BC'"],
+    ),
     "ts": (
         "timestamp",
         ["'2021-03-14 02:30'", "'2021-03-14'", "'2021-11-07 01:30:00.25'", "'2020-03-01'"],
@@ -168,7 +171,6 @@ class DashboardQueries(Queries):
     def key(self):
         return self.pick(
             [
-
                 *(self.pick(list(COLUMNS)) for _ in range(6)),
                 *["date_trunc('month', tz)", "tz::date", "extract(dow FROM ts)", "lower(t)"],
                 *["(tz AT TIME ZONE 'Asia/Kolkata')::date", "floor(f / 2) * 2", "i % 2", "n::text"],
@@ -224,7 +226,13 @@ class DashboardQueries(Queries):
                 *(super(DashboardQueries, self).atom() for _ in range(12)),
                 *["t LIKE 'a%'", "t NOT ILIKE '%A%'", "t ~ '^[ab]'", "t LIKE '10!%' ESCAPE '!'"],
                 *["i < s", "ts >= tz", "d < ts", "n = price", "i + s > 3", "t <> v", "f <= odd"],
-                *["b", "NOT b", "b IS NOT TRUE", "i IS DISTINCT FROM 1", "i IS NOT DISTINCT FROM s"],
+                *[
+                    "b",
+                    "NOT b",
+                    "b IS NOT TRUE",
+                    "i IS DISTINCT FROM 1",
+                    "i IS NOT DISTINCT FROM s",
+                ],
                 *["i = ANY (ARRAY[1, 2])", "i <> ALL (ARRAY[0, 7])", "t = ANY ('{a,A}')"],
                 *["tz > now() - interval '100 years'", "ts < current_date", "d >= 'today'"],
                 *["ts::date = date '2021-03-14'", "ts >= timestamptz '2021-11-07 05:45Z'"],

@@ -20,7 +20,9 @@ def random_contraction(seed):
     for _ in range(random.integers(1, 6)):
         indices = tuple(random.choice(6, random.integers(0, 4), replace=False).tolist())
         shape = tuple(sizes[list(indices)])
-        values = np.asarray(random.random(shape) * (random.random(shape) < random.choice([0.02, 1])))
+        values = np.asarray(
+            random.random(shape) * (random.random(shape) < random.choice([0.02, 1]))
+        )
         dense = Dense(indices, values)
         factors.append(dense.sparse() if random.random() < 0.6 else dense)
     used = sorted({index for factor in factors for index in factor.indices})

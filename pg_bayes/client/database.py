@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import psycopg
+from psycopg import generators
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 
@@ -26,7 +27,9 @@ class ClientDatabase:
 
     def check(self, sql: str) -> None:
         try:
-            result = self.connection.pgconn.prepare(b"", _encode(sql))
+            # Waiting through psycopg lets Ctrl-C cancel a wait for a table's lock.
+            self.connection.pgconn.send_prepare(b"", _encode(sql))
+            (result,) = self.connection.wait(generators.execute(self.connection.pgconn))
             if result.status != ExecStatus.COMMAND_OK:
                 raise error_from_result(result)
         except psycopg.Error as error:

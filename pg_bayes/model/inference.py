@@ -109,7 +109,9 @@ class Inference:
     def _fixed_node(self, part: tuple[int, int | None, tuple[Node, ...], tuple[int, ...]]) -> Node:
         """A node that no selection reaches. All plans share it, and so its messages."""
         family, link, children, measured = part
-        links = [index for index in (link, *(child.link for child in children)) if index is not None]
+        links = [
+            index for index in (link, *(child.link for child in children)) if index is not None
+        ]
         relation = self._relations[family].narrowed(frozenset((*measured, *links)))
         return Node(relation, link, children, [], [], list(measured), [])
 

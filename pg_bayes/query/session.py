@@ -1,5 +1,7 @@
 """Answering for one connection, in the server and in the client alike."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from pg_bayes.errors import Error, InvalidInput, Unanswerable
@@ -67,7 +69,10 @@ class Session:
             with np.errstate(all="ignore"):
                 (result,) = estimate(access.model, question, (), bounded=False).aggregates
         except Error as error:
-            raise as_refusal(error) if is_refusal(error) else error from None
+            if not is_refusal(error):
+                raise
+            self._statement(access, function, expression, condition)  # PostgreSQL may object first
+            raise as_refusal(error) from None
         assert isinstance(result, Estimate)
         if result.taken and result.taken.values[0] < HALF_A_ROW:
             return None
@@ -88,11 +93,11 @@ class Session:
         query = quick.query(text, outputs, filtered, position, access.spellings)
         return query and (access, query)
 
-    def understand(self, text: str, statement: Statement) -> tuple[Access, Query]:
-        """Any other query."""
+    def understand(self, key: Hashable, statement: Statement) -> tuple[Access, Query]:
+        """Any other query. It is remembered under `key`."""
         understood = understand(self.db, self.catalog, statement)
         if len(self.catalog.checked) < MAX_UNDERSTOOD:
-            self.catalog.checked[text] = understood
+            self.catalog.checked[key] = understood
         return understood
 
     def limit(self, max_error: float | None) -> float:
@@ -114,21 +119,23 @@ class Session:
     def _question(
         self, access: Access, function: str, expression: str | None, condition: str | None
     ) -> Question:
-        table = access.model.table.sql
-        value = expression or "1"
-        # Valid both bare and in parentheses, each piece is one expression and no more.
-        if ";" in value + (condition or ""):
-            check(self.db, f"SELECT {value}\nFROM {table} WHERE {condition or 'true'}")
-        check_syntax(self.db, f"SELECT {value}\nFROM {table} WHERE {condition or 'true'}")
-        text = (
-            f"SELECT {function}({f'({expression}{chr(10)})' if expression else '*'}) FROM {table}"
-        )
-        text += f" WHERE ({condition}\n)" if condition else ""
-        understood = self.catalog.checked.get(text) or self.understand(text, check(self.db, text))
-        query = understood[1]
+        call = access.model.table.oid, function, expression, condition
+        if not (understood := self.catalog.checked.get(call)):
+            understood = self.understand(call, self._statement(access, *call[1:]))
+        query: Query = understood[1]
         if query.upper or query.outputs != (Expr("aggregate", "0"),) or query.question.keys:
             raise InvalidInput("the argument is not one expression", "Use bn_aqp() for a query.")
         return query.question
+
+    def _statement(
+        self, access: Access, function: str, expression: str | None, condition: str | None
+    ) -> Statement:
+        """The query that a call stands for."""
+        table, where = access.model.table.sql, condition or "true"
+        # Valid both bare and in parentheses, each piece is one expression and no more.
+        check_syntax(self.db, f"SELECT {expression or 1}\nFROM {table} WHERE {where}")
+        argument = f"({expression}\n)" if expression else "*"
+        return check(self.db, f"SELECT {function}({argument}) FROM {table} WHERE ({where}\n)")
 
 
 def run(access: Access, query: Query) -> Answer:

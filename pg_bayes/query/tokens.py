@@ -63,7 +63,8 @@ def parse_tree(text: str) -> Expression:
         tokens = _DIALECT.tokenize(text)
         _check_limits(tokens)
         _mask_functions(tokens)
-        (tree,) = _DIALECT.parser().parse(tokens, text)
+        # Backtracking can double the work at each level of nesting, so the nodes are rationed.
+        (tree,) = _DIALECT.parser(max_nodes=8 * len(tokens)).parse(tokens, text)
     except (SqlglotError, ValueError, RecursionError):
         tree = None
     if not isinstance(tree, Expression):
