@@ -9,6 +9,7 @@ from pg_bayes.errors import SetupError
 from pg_bayes.learn.joints import view_codes
 from pg_bayes.learn.survey import Rows
 from pg_bayes.model.column import Column
+from pg_bayes.model.format import MAX_DEPTH
 from pg_bayes.model.network import Family, View
 
 _SAMPLE_ROWS = 100_000
@@ -31,12 +32,16 @@ def chow_liu_families(columns: list[Column], sample: Rows, max_bins: int) -> lis
     """A tree over views of at most `max_bins` bins, each then refined with no other parent."""
     views = [_finest_within(number, column, max_bins) for number, column in enumerate(columns)]
     parents = _learn_parents(columns, sample, views)
-    order = [0]
+    order, depths = [0], [0]
     families = [Family(None, (), (views[0],))]
     for position, column in enumerate(order):  # grows as children are found
         for child in (child for child, found in enumerate(parents) if column in found):
+            # A chain that is too long for the stored format is cut, and starts again at the root.
+            cut = depths[position] >= MAX_DEPTH - 1
             order.append(child)
-            families.append(Family(position, (views[column],), (views[child],)))
+            depths.append(1 if cut else depths[position] + 1)
+            given = () if cut else (views[column],)
+            families.append(Family(0 if cut else position, given, (views[child],)))
     for position, column in enumerate(order):
         if views[column].level < columns[column].finest:
             finest = View(column, columns[column].finest)

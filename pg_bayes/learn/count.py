@@ -52,14 +52,14 @@ def _count(columns: list[Column], rows: Rows, views: tuple[View, ...]) -> Sparse
     if not 0 < prod(sizes) < 2**63:
         return project(Sparse(views, sizes, codes, np.ones(len(rows[0]))), views)
     # Sorting whole keys is several times faster than numbering them.
-    keys = np.zeros(len(rows[0]), np.uint32 if prod(sizes) < 2**32 else np.uint64)
+    keys: Codes = np.zeros(len(rows[0]), np.uint32 if prod(sizes) < 2**32 else np.uint64)
     for array, size in zip(codes, sizes, strict=True):
         keys *= size
         keys += array
     keys, counts = np.unique(keys, return_counts=True)
     distinct: list[Codes] = []
     for size in reversed(sizes):
-        rest = keys // size
+        rest: Codes = keys // size
         distinct.insert(0, narrow(keys - rest * size, size))
         keys = rest
     return Sparse(views, sizes, distinct, counts.astype(np.float64))

@@ -12,8 +12,8 @@ from pg_bayes.model.column import NUMBERS, ORDERED, TIMES
 
 BINS = (2, 4, 8, 16, 32, 64, 256, 1024)
 GROUPS = 400  # people group by columns of up to about this many values
-MEASURE = 1.0
-MANY = 0.3
+_SUMS = 0.6  # how much sums and ranges matter, beside naming a groupable column's values
+_RANGES = 0.5
 
 
 def choose_cuts(states: States) -> list[NDArray[np.intp]]:
@@ -26,10 +26,11 @@ def choose_cuts(states: States) -> list[NDArray[np.intp]]:
     wanted = [bins for bins in BINS if bins * 1.4 < values]
     if not wanted:
         return []
-    axes = [_standardized(counts.cumsum() - counts / 2, counts)]
+    axes = [counts.cumsum() - counts / 2]
     if states.column.kind in NUMBERS:
-        axes.append(_standardized(states.means, counts))
-    rows, *sums = (np.append(0, (counts * axis).cumsum()) for axis in (1, *axes))
+        axes.append(states.means)
+    weighted = [counts * _standardized(axis, counts) for axis in axes]
+    rows, *sums = (np.append(0, terms.cumsum()) for terms in (counts, *weighted))
     appeal = _appeal(states)
     splits: list[tuple[float, int, int, int]] = []
 
@@ -66,7 +67,9 @@ def losses(states: States) -> list[float]:
         return [float(column.size > 1), 0.0]
     shares = counts / counts.sum()
     numbers = _standardized(states.means, counts) if column.kind in NUMBERS else None
-    named = 1.0 if len(counts) <= GROUPS else MANY if column.kind in ORDERED else 0.5
+    named = 1.0 if len(counts) <= GROUPS else 0.3 if column.kind in ORDERED else 0.5
+    if column.spans:
+        named *= 1 - float(shares[column.spans.states].sum())
     spread = 0.0
     if numbers is not None:
         scaled = states.means / (np.abs(states.means).max() or 1)
@@ -77,12 +80,12 @@ def losses(states: States) -> list[float]:
     for cuts in (np.zeros(1, np.intp), *column.cuts):
         firsts = cuts[cuts < len(counts)]
         lengths, masses = np.diff(firsts, append=len(counts)), np.add.reduceat(shares, firsts)
-        loss = named * (1 + masses @ np.log(masses) / information)
+        loss = named * max(0, 1 + float(masses @ np.log(masses) / information))
         if column.kind in ORDERED:
-            loss += 0.5 * (1.5 - named) * (masses**1.5 @ (lengths > 1))
+            loss += _RANGES * (1.5 - named) * float(masses**1.5 @ (lengths > 1))
         if numbers is not None:
             means = (np.add.reduceat(shares * numbers, firsts) / masses).repeat(lengths)
-            loss += MEASURE * spread * np.sqrt(shares @ (numbers - means) ** 2)
+            loss += _SUMS * spread * np.sqrt(shares @ (numbers - means) ** 2)
         left.append(float(loss))
     return [*left, 0.0]
 

@@ -7,6 +7,7 @@ from pg_bayes.store.database import Database
 
 MAX_STATES = 2**16  # unless the table is held exactly: more would slow a first answer
 _MAX_NUMBER_SPANS = 512
+_MAX_TIME_SPANS = 2**14
 _MAX_FREQUENT_TEXTS = 4096
 _BYTES_PER_STATE = 1.5  # in the family that refines the column
 _FEW_VALUES = 16
@@ -44,26 +45,29 @@ class Dictionaries:
         return [chosen[number] for number in range(len(order))]
 
     def _largest_within(self, number: int, share: float) -> tuple[States, float]:
-        census = self._censuses[number]
-        limits: list[int | None] = []
-        if census.whole and census.size <= max(min(MAX_STATES, share), _FEW_VALUES):
-            limits.append(None)
-        if not census.whole or census.size > _FEW_VALUES:
-            kind = census.transfer.kind
-            most = _MAX_NUMBER_SPANS if kind in NUMBERS else _MAX_FREQUENT_TEXTS
-            most = MAX_STATES // 4 if kind in TIMES else most
-            limits += [most >> n for n in range(most.bit_length()) if most >> n < census.size]
-            limits = limits or [1]
-        for limit in limits:
+        """The most states that fit a share, or else the smallest choice."""
+        tried = []
+        for limit in _limits(self._censuses[number], share):
             states, size = self._make(number, limit)
-            if size + _BYTES_PER_STATE * states.column.size <= share:
+            tried.append((states, size + _BYTES_PER_STATE * states.column.size))
+            if tried[-1][1] <= share:
                 break
-        else:
-            states, size = min((self._make(number, n) for n in limits), key=lambda made: made[1])
-        return states, size + _BYTES_PER_STATE * states.column.size
+        return min(tried, key=lambda choice: choice[1])
 
     def _make(self, number: int, limit: int | None) -> tuple[States, int]:
         if (number, limit) not in self._made:
             states = self._censuses[number].states(self._db, limit)
             self._made[number, limit] = states, len(dump_column(states.column))
         return self._made[number, limit]
+
+
+def _limits(census: Census, share: float) -> list[int | None]:
+    """Ever smaller numbers of states to try. None keeps the column whole."""
+    if census.whole and census.size <= _FEW_VALUES:
+        return [None]
+    kind = census.transfer.kind
+    most = _MAX_NUMBER_SPANS if kind in NUMBERS else _MAX_FREQUENT_TEXTS
+    most = _MAX_TIME_SPANS if kind in TIMES else most
+    below = census.size if census.whole else 2 * census.size + 2
+    whole = [None] if census.whole and census.size <= min(MAX_STATES, share) else []
+    return [*whole, *[most >> n for n in range(most.bit_length()) if most >> n < below]]

@@ -97,7 +97,8 @@ class Examiner:
     ) -> Answer:
         sizes = [self._columns[column].size for column in question.keys]
         groups = np.ravel_multi_index(tuple(keys), sizes) if keys else np.zeros(len(rows), np.intp)
-        totals = [np.bincount(groups, rows * mean, prod(sizes)) * 1.0 for mean in means or [1.0]]
+        weights = [rows * mean for mean in means] or [rows]
+        totals = [np.bincount(groups, w, prod(sizes)).astype(np.float64) for w in weights]
         if question.aggregate == "avg":
             return Answer(totals[0], totals[1] / np.maximum(totals[0], 1e-300))
         return Answer(totals[0], totals[-1])
@@ -135,7 +136,7 @@ def relative_error(question: Question, truth: Answer, estimate: Answer) -> float
     """The groups' errors over their true values, at most 1. Averages are weighted by their rows."""
     weights = truth.rows if question.aggregate == "avg" else np.ones(len(truth.rows))
     wrong, total = weights @ np.abs(estimate.values - truth.values), weights @ np.abs(truth.values)
-    return float(min(1.0, wrong / total) if total else wrong > 1e-9)
+    return min(1.0, float(wrong / total)) if total else float(wrong > 1e-9)
 
 
 def _numbers(column: Column) -> Values:

@@ -40,7 +40,7 @@ class Histogram(NamedTuple):
     def reduce(self, transfer: Transfer, limit: int) -> "Histogram":
         """Merge neighbours into about `limit` intervals. Frequent and non-finite values stay."""
         lows, highs = transfer.numbers(self.lows), transfer.numbers(self.highs)
-        frequent = (self.lows == self.highs) & (self.counts > self.counts.sum() * 3 / limit)
+        frequent = self.counts > self.counts.sum() * min(3 / limit, 0.1)
         alone = ~np.isfinite(lows) | frequent
         if transfer.kind in TIMES:
             cut = self._calendar_cuts(transfer.kind, limit)
@@ -58,7 +58,8 @@ class Histogram(NamedTuple):
             cut: NDArray[np.bool_] = units[1:] != units[:-1]
             if cut.sum() < limit:
                 return cut
-        return cut & (cut.cumsum() % (cut.sum() // limit + 1) == 0)
+        cut &= cut.cumsum() % (cut.sum() // limit + 1) == 0  # every few years
+        return cut
 
     def _even_cuts(self, limit: int) -> NDArray[np.bool_]:
         """Half of the cuts even out the rows, and half narrow the intervals of sparse tails."""

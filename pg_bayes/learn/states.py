@@ -17,6 +17,7 @@ from pg_bayes.model.packing import narrow
 from pg_bayes.store.database import Database
 
 _EXAMPLE_LENGTH = 64
+_RARE_SHARE = 2e-5  # a text this rare gets no state, unless all texts do
 
 
 @dataclass
@@ -107,7 +108,7 @@ class _TextCensus(Census):
     def __init__(self, transfer: Transfer, memory: int) -> None:
         super().__init__(transfer, memory)
         self._counts: Counter[str] = Counter()
-        self._letters = 0
+        self._bytes = 0
         self._example = ""  # of a forgotten text, to name the span
 
     @property
@@ -122,7 +123,8 @@ class _TextCensus(Census):
             ranked.sort(key=lambda item: (-item[1], item[0]))
         else:
             example = ranked[-1][0][:_EXAMPLE_LENGTH] if self.whole else example
-            ranked = [(text, n) for text, n in ranked[:limit] if n > 1 and text != example]
+            rare = max(1, self.rows * _RARE_SHARE)
+            ranked = [(text, n) for text, n in ranked[:limit] if n > rare and text != example]
             rest = self.rows - self.nulls - sum(count for _, count in ranked)
             zero = np.zeros(1)
             spans = Spans(np.array([len(ranked)]), [example], zero + rest, zero, zero)
@@ -145,12 +147,12 @@ class _TextCensus(Census):
                 self._forget(text)
             else:
                 known[text] = count
-                self._letters += len(text)
-        while self.size > MAX_VALUES or self._letters + 120 * self.size > self._memory:
+                self._bytes += len(text.encode())
+        while self.size > MAX_VALUES or self._bytes + 120 * self.size > self._memory:
             ranked = self._counts.most_common()
             self._forget(ranked[-1][0])
             self._counts = Counter(dict(ranked[: len(ranked) // 8]))
-            self._letters = sum(map(len, self._counts))
+            self._bytes = sum(len(text.encode()) for text in self._counts)
 
     def _forget(self, text: str) -> None:
         self.whole, self._example = False, text[:_EXAMPLE_LENGTH]

@@ -77,10 +77,7 @@ def load(parts: Mapping[str, bytes]) -> Network:
         return found
 
     def cells(number: int) -> Cells:
-        try:
-            return read_cells(known, number, parts[family_part(number)])
-        except RecursionError:
-            raise damaged("chain of clues") from None
+        return read_cells(known, number, parts[family_part(number)])
 
     columns = LazyList(len(names), column)
     notes = _load_notes(source)

@@ -17,6 +17,10 @@ class LazyList(Sequence[T]):
     def __iter__(self) -> Iterator[T]:
         return map(self.__getitem__, range(len(self)))
 
+    def has(self, index: int) -> bool:
+        """Whether an item has been made."""
+        return self._items[index] is not None
+
     @overload
     def __getitem__(self, index: int) -> T: ...
     @overload

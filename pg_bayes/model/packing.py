@@ -65,7 +65,7 @@ class Writer:
     def ascending(self, values: Codes) -> None:
         """Distinct non-negative integers, in order."""
         self.number(len(values))
-        self.integers(np.diff(values.astype(np.int64), prepend=-1) - 1)
+        self.integers((np.diff(values.astype(np.int64), prepend=-1) - 1).astype(np.int64))
 
     def floats(self, values: Values) -> None:
         self.compressed(values.astype("<f8").view(np.uint8).reshape(-1, 8).T.tobytes())
@@ -123,7 +123,8 @@ class Reader:
     def ascending(self, below: int, most_count: int) -> NDArray[np.intp]:
         gaps = self.integers(self.number(min(below, most_count)), below)
         require(gaps.sum(dtype=np.float64) + len(gaps) <= below, "position")
-        return (gaps.astype(np.intp) + 1).cumsum() - 1
+        positions: NDArray[np.intp] = (gaps.astype(np.intp) + 1).cumsum() - 1
+        return positions
 
     def floats(self, count: int) -> Values:
         values = self._bytes(8 * count).reshape(8, count).T.copy().view("<f8").ravel()
@@ -138,7 +139,7 @@ class Reader:
             letters[:, :width] = changes.cumsum(axis=1, dtype=np.uint8).T
             kept = letters != 0
             kept[:, width] = True
-            data = letters[kept].tobytes()
+            data: bytes = letters[kept].tobytes()
         else:
             data = self.compressed(MAX_TEXT_BYTES)
         require(data.count(0) == count, "text")

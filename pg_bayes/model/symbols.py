@@ -12,12 +12,11 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, combine, representatives
 from pg_bayes.model.entropy import extrapolate, occurrences
-from pg_bayes.model.packing import Reader, Writer, require
+from pg_bayes.model.packing import Reader, Writer, narrow, require
 
 Clue = Callable[[slice], Codes]  # an array as long as the symbols, or a part of it
 
 _MAX_CLUES = 4
-_TRIAL_SYMBOLS = 2**15
 _SHORTLIST = 6
 _BITS_PER_GROUP = 6
 _EVERY = slice(None)
@@ -45,25 +44,31 @@ def write_symbols(out: Writer, symbols: Codes, clues: Sequence[Clue], chosen: li
     out.integers(ranks[pairs[_stored_order(groups, lengths, grades)]])
 
 
+def read_choice(source: Reader, clues: int) -> list[int]:
+    """The numbers of the clues that some symbols were written with."""
+    return [source.number(clues - 1) for _ in range(source.number(_MAX_CLUES))]
+
+
 def read_symbols(source: Reader, count: int, most: int, clues: Sequence[Clue]) -> Codes:
-    chosen = [source.number(len(clues) - 1) for _ in range(source.number(_MAX_CLUES))]
+    chosen = read_choice(source, len(clues))
     if not chosen:
         return source.integers(count, most)
     groups, group_count = _group([clues[clue](_EVERY) for clue in chosen])
+    groups = narrow(groups, group_count)
     lengths = source.integers(group_count, count).astype(np.intp) + 1
     require(lengths.sum() <= count, "symbol list")
     grades = source.integers(int((lengths > 1).sum()), 255)
     listed = source.integers(int(lengths.sum()), most)
     order = _stored_order(groups, lengths, grades)
-    positions = (lengths.cumsum() - lengths).take(groups)
+    positions: Codes = (lengths.cumsum() - lengths).take(groups)
     positions[order] += source.integers(len(order), count)
     require((positions < lengths.cumsum().take(groups)).all(), "rank")
     return listed.take(positions)
 
 
-def choose_clues(symbols: Codes, clues: Sequence[Clue]) -> tuple[list[int], float]:
-    """Greedily pick the clues that save most, on a part of the symbols, and estimate the bits."""
-    part = slice(None, None, len(symbols) // _TRIAL_SYMBOLS | 1)
+def choose_clues(symbols: Codes, clues: Sequence[Clue], tried: int) -> tuple[list[int], float]:
+    """Greedily pick the clues that save most on about `tried` symbols, and estimate the bits."""
+    part = slice(None, None, len(symbols) // tried | 1)
     trial = symbols[part].astype(np.int64)
     scale = len(symbols) / len(trial)
     alone, alphabet = _tally(trial, scale)

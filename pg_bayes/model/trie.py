@@ -15,7 +15,7 @@ from pg_bayes.model.column import Column
 from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.network import Cells, Family, Network, View
 from pg_bayes.model.packing import Reader, Writer, narrow, require
-from pg_bayes.model.symbols import Clue, choose_clues, read_symbols, write_symbols
+from pg_bayes.model.symbols import Clue, choose_clues, read_choice, read_symbols, write_symbols
 
 MAX_CELLS = 2**22
 MAX_CODES = 2**28  # cells times own views
@@ -74,26 +74,27 @@ class _Layer:
         view = family.own[position]
         column: Column = known.network.columns[view.column]
         self.size = column.bins(view.level)
-        self.nodes = np.flatnonzero(forks <= position + 1)
-        self.follows = forks[self.nodes] == position + 1  # whether a node has an earlier sibling
-        contexts = cells.contexts[self.nodes]
+        # The clues hold no reference to the layer, so its arrays are freed as soon as it is.
+        self.nodes = nodes = np.flatnonzero(forks <= position + 1).astype(np.int32)
+        self.follows = follows = forks[nodes] == position + 1  # has an earlier sibling
+        contexts = cells.contexts[nodes]
 
         def given(view: View, part: slice) -> Codes:
             return known.codes(number, view).take(contexts[part])
 
         def own(earlier: int, part: slice) -> Codes:
-            return cells.codes[earlier][self.nodes[part]]
+            return cells.codes[earlier][nodes[part]]
 
         self.clues: list[Clue] = [
-            lambda part: self.follows[part].view(np.uint8),
-            lambda part: contexts[part],
-            *[partial(given, view) for view in family.given[-_NEAREST_CLUES:]],
             *[partial(own, earlier) for earlier in range(position)[-_NEAREST_CLUES:]],
+            *[partial(given, view) for view in family.given[-_NEAREST_CLUES:]],
+            lambda part: follows[part].view(np.uint8),
+            lambda part: contexts[part],
         ]
         self.low: Codes | int = 0
         self.high: Codes | int = self.size
         if (level := dict(family.given).get(view.column)) is not None:
-            edges = np.bincount(column.coarsen(view.level, level) + 1).cumsum()
+            edges = np.bincount(column.coarsen(view.level, level) + 1).cumsum(dtype=np.int32)
             bins = given(View(view.column, level), slice(None))
             self.low, self.high = edges[:-1].take(bins), edges[1:].take(bins)
 
@@ -110,9 +111,10 @@ def write_cells(known: Contexts, number: int) -> bytes:
     out.integers(forks)
     # The parent knows each context's rows, so the count of its first cell follows from the rest.
     out.integers(cells.counts[forks > 0].astype(np.int64) - 1)
+    trial = min(2**15, max(2**11, 2**20 // len(cells.codes)))
     for position, codes in enumerate(cells.codes):
         layer = _Layer(known, number, position, cells, forks)
-        out.block(_write_layer(layer, codes[layer.nodes].astype(np.int64)))
+        out.block(_write_layer(layer, codes[layer.nodes].astype(np.int64), trial))
     return bytes(out.data)
 
 
@@ -133,18 +135,34 @@ def read_cells(known: Contexts, number: int, data: bytes) -> Cells:
     blocks = [source.block() for _ in range(width)]
 
     def read(position: int) -> Codes:
+        # Clues can chain through every view, which is too deep to follow by recursion.
+        needed = {position}
+        for view in range(position, -1, -1):
+            if view in needed and (view == position or not codes.has(view)):
+                needed.update(_own_clues(view, blocks[view]))
+        for view in sorted(needed)[:-1]:
+            codes[view]
         return _read_layer(_Layer(known, number, position, cells, forks), blocks[position], count)
 
     contexts = narrow(np.arange(len(starts)), len(starts)).repeat(np.diff(starts, append=count))
-    cells = Cells(contexts, LazyList(width, read), counts)
+    codes = LazyList(width, read)
+    cells = Cells(contexts, codes, counts)
     return cells
 
 
-def _write_layer(layer: _Layer, codes: Codes) -> bytearray:
+def _own_clues(position: int, data: memoryview) -> list[int]:
+    """The earlier own views that a layer's symbols need."""
+    source, earlier = Reader(data), range(position)[-_NEAREST_CLUES:]
+    source.number(1)
+    chosen = read_choice(source, 2 * _NEAREST_CLUES + 2)
+    return [earlier[clue] for clue in chosen if clue < len(earlier)]
+
+
+def _write_layer(layer: _Layer, codes: Codes, trial: int) -> bytearray:
     spellings = [codes - layer.low]
     if layer.follows.mean() > 0.2:
         spellings.append(np.where(layer.follows, np.diff(codes, prepend=0) - 1, spellings[0]))
-    choices = [choose_clues(symbols, layer.clues) for symbols in spellings]
+    choices = [choose_clues(symbols, layer.clues, trial) for symbols in spellings]
     best = min(range(len(choices)), key=lambda spelling: choices[spelling][1])
     out = Writer()
     out.number(best)
@@ -155,13 +173,12 @@ def _write_layer(layer: _Layer, codes: Codes) -> bytearray:
 def _read_layer(layer: _Layer, data: memoryview, cells: int) -> Codes:
     source = Reader(data)
     from_sibling = source.number(1)
-    symbols = read_symbols(source, len(layer.nodes), layer.size - 1, layer.clues)
-    codes = symbols.astype(np.intp)
+    codes = read_symbols(source, len(layer.nodes), layer.size - 1, layer.clues).astype(np.intp)
     if from_sibling:
         eldest = np.flatnonzero(~layer.follows)
         codes += layer.follows
         codes[eldest[1:]] -= np.add.reduceat(codes, eldest)[:-1]
-        codes = codes.cumsum()
+        codes.cumsum(out=codes)
     codes += layer.low
     in_order = (codes[1:] > codes[:-1]) | ~layer.follows[1:]
     require((codes < layer.high).all() and in_order.all(), "code")

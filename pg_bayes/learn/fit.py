@@ -1,0 +1,147 @@
+"""Find the best network that fits a budget, by planning, encoding and measuring."""
+
+from dataclasses import replace
+
+from pg_bayes.learn.chow_liu import chow_liu_families
+from pg_bayes.learn.count import count_cells
+from pg_bayes.learn.cuts import BINS, choose_cuts, losses
+from pg_bayes.learn.dictionary import Dictionaries
+from pg_bayes.learn.hub import Hubs
+from pg_bayes.learn.joints import Joints, Planned
+from pg_bayes.learn.refine import Refiner, first_share
+from pg_bayes.learn.scan import Progress
+from pg_bayes.learn.states import States
+from pg_bayes.learn.survey import Rows, Survey
+from pg_bayes.learn.trials import Trials
+from pg_bayes.model.column import Column
+from pg_bayes.model.format import dump, dump_column
+from pg_bayes.model.network import Cells, Family, Network, View
+from pg_bayes.model.trie import MAX_CELLS, MAX_CODES
+from pg_bayes.store.database import Database
+
+EXACT_CELLS = 2**20
+FAMILY_CELLS = 2**19  # up to the default size; an answer's time follows the cells that it touches
+_HUB_SHARE = 0.8
+_HUB_ATTEMPTS = 5
+_DICTIONARY_SHARES = (1 / 4, 1 / 32)  # the second is a last resort
+_HEADER_BYTES_PER_COLUMN = 24
+_SEARCHING = "choosing the structure"
+
+
+def size_of(network: Network) -> int:
+    return sum(map(len, dump(network).values()))
+
+
+class Fitter:
+    """Each method gives a network within the budget, or None. `sample` is in its states."""
+
+    def __init__(self, db: Database, survey: Survey, budget: int, progress: Progress) -> None:
+        self.sample: Rows = []
+        self._survey, self._budget, self._progress = survey, budget, progress
+        self._dictionaries = Dictionaries(db, survey.censuses)
+        self._states: list[States] = []
+        self._columns: list[Column] = []
+        self._trials = Trials([], [], 0)
+
+    def exact(self) -> Network | None:
+        """The table itself, as one family."""
+        states = self._dictionaries.whole(self._budget)
+        if states is None:
+            return None
+        self._use(states)
+        views = [View(number, 0) for number in range(len(states))]
+        views.sort(key=lambda view: self._columns[view.column].size)
+        limit = min(EXACT_CELLS, MAX_CODES // len(views))
+        if self._survey.rows > limit and self._joints().of(dict(views)).cells > 2 * limit:
+            return None
+        return self._within_budget([Family(None, (), tuple(views))], limit)
+
+    def junction_tree(self) -> Network | None:
+        for share in _DICTIONARY_SHARES:
+            self._use_views(share)
+            joints, stakes = self._joints(), [losses(states) for states in self._states]
+            cap = min(max(FAMILY_CELLS, self._budget // 8), MAX_CELLS // 2)
+            hubs = Hubs(joints, stakes, cap, MAX_CODES // 2)
+            refiner = Refiner(joints, stakes, cap)
+            fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)
+            least = sum(stage.least for stage in refiner.stages({}))
+            # The first plan nearly always fits. The last is the smallest that there is.
+            for caution in (1, 0.9, 0.5, 0):
+                room = (self._budget - fixed) * caution
+                hub = self._fit_hub(hubs, min(room * _HUB_SHARE, room - least))
+                plan = self._fit_refinements(refiner, hub, room)
+                if network := self._within_budget([planned.family for planned in plan]):
+                    return network
+        return None
+
+    def chow_liu(self) -> Network | None:
+        for share in _DICTIONARY_SHARES:
+            self._use_views(share)
+            for bins in BINS[::-2]:
+                families = chow_liu_families(self._columns, self.sample, bins + 1)
+                if network := self._within_budget(families):
+                    return network
+        return None
+
+    def _use_views(self, share: float) -> None:
+        states = self._dictionaries.within(self._budget * share)
+        for number, found in enumerate(states):
+            self._progress("choosing states", number / len(states))
+            self._survey.estimate_distinct(number, found)
+            found.column = replace(found.column, cuts=choose_cuts(found))
+        self._use(states)
+
+    def _use(self, states: list[States]) -> None:
+        self._states, self._columns = states, [found.column for found in states]
+        self.sample = self._survey.sample(states)
+        self._trials = Trials(self._columns, self.sample, self._survey.rows)
+
+    def _joints(self) -> Joints:
+        return Joints(self._columns, self.sample, self._survey.rows)
+
+    def _fit_hub(self, hubs: Hubs, room: float) -> list[Planned]:
+        """Home in on the budget, as an estimate's error changes little between similar hubs."""
+        best, used, allowance = hubs.within(0), 0.0, room
+        for attempt in range(_HUB_ATTEMPTS):
+            self._progress(_SEARCHING, attempt / _HUB_ATTEMPTS / 2)
+            hub = hubs.within(allowance)
+            if hubs.size(hub) <= hubs.size(best):
+                hub = hubs.topped_up(best, (room - used) * 0.7)
+                if hub == best:
+                    break
+            size = self._trials.size(hubs.plan(hub))
+            if size <= room:
+                best, used = hub, size
+            allowance = hubs.size(hub) * room / size if size <= room or not used else 0
+        return hubs.plan(best)
+
+    def _fit_refinements(self, refiner: Refiner, hub: list[Planned], room: float) -> list[Planned]:
+        """What one stage leaves of its share goes to the later ones."""
+        plan, room = list(hub), room - self._trials.size(hub)
+        stages = refiner.stages(hub[-1].levels)
+        for number, stage in enumerate(stages):
+            self._progress(_SEARCHING, 0.5 + 0.5 * number / len(stages))
+            share = allowance = first_share(stages[number:], room)
+            for attempt in range(3):
+                planned = refiner.plan(plan, stage, allowance)
+                size = self._trials.size([*plan, planned], len(plan))
+                if size <= share and (attempt or size > 0.8 * share):
+                    break
+                allowance = 0.95 * planned.size * share / size
+            plan.append(planned)
+            room -= size
+        return plan
+
+    def _within_budget(self, families: list[Family], limit: int = MAX_CELLS) -> Network | None:
+        cells: list[Cells] | None
+        if self._survey.complete:
+            self._progress("counting", 0.0)
+            cells = list(map(self._trials.cells, families))
+        else:
+            pieces = self._survey.read_again(self._states)
+            cells = count_cells(self._columns, families, pieces, limit)
+        if cells is None or any(len(found.counts) > limit for found in cells):
+            return None
+        names = [column.name for column in self._columns]
+        network = Network(self._survey.rows, self._columns, names, families, cells)
+        return network if size_of(network) <= self._budget else None
