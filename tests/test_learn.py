@@ -193,8 +193,11 @@ def test_chow_liu_names_its_extra(db, monkeypatch):
 
 def test_chow_liu_links_the_columns_that_depend_most(db):
     pytest.importorskip("pomegranate")
-    db.execute(SALES)
+    db.execute(
+        "CREATE TABLE t AS SELECT n / 50 AS a, n AS d, n / 10 AS b, n / 2 AS c "
+        "FROM generate_series(0, 199) AS n"
+    )
     network = network_of(db, structure="chow-liu")
-    assert all(len(family.given) <= 1 == len(family.own) for family in network.families)
-    for pair in (("shop", "city"), ("shop", "day")):
-        assert model_counts(network, *pair) == true_counts(db, *pair)
+    links = ["".join(network.names[column] for column in f.levels) for f in network.families]
+    assert links == ["a", "ab", "bc", "cd"]
+    assert model_counts(network, "a", "d") == true_counts(db, "a", "d")

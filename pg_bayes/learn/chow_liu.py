@@ -60,8 +60,13 @@ def _learn_parents(columns: list[Column], sample: Rows, views: list[View]) -> li
         return [()] + [(0,)] * (len(columns) - 1)
     picked = np.random.default_rng(0).choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
     codes = np.stack([view_codes(columns, sample, view)[picked] for view in views], axis=1)
-    # Without a pseudocount, an empty cell makes the mutual information NaN.
+    # pomegranate gives every column as many categories as the largest has, and one empty category
+    # or cell makes the mutual information infinite or NaN. Nearly weightless rows fill them all.
+    padding = np.arange(int(codes.max()) + 1)[:, None].repeat(len(columns), axis=1)
     found = require_pomegranate()(
-        codes.astype(np.int64), algorithm="chow-liu", pseudocount=1e-6, root=0
+        np.concatenate((codes, padding)).astype(np.int64),
+        sample_weight=np.repeat(np.array([1, 1e-6], np.float32), [len(codes), len(padding)]),
+        algorithm="chow-liu",
+        pseudocount=1e-9,
     )
     return [tuple(map(int, parents)) for parents in found]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pg_bayes.learn.chow_liu import chow_liu_families
 from pg_bayes.learn.count import count_cells
-from pg_bayes.learn.cuts import BINS, choose_cuts, losses
+from pg_bayes.learn.cuts import choose_cuts, losses
 from pg_bayes.learn.dictionary import Dictionaries
 from pg_bayes.learn.hub import Hubs
 from pg_bayes.learn.joints import Joints, Planned
@@ -23,6 +23,7 @@ EXACT_CELLS = 2**20
 FAMILY_CELLS = 2**19  # up to the default size; an answer's time follows the cells that it touches
 _HUB_SHARE = 0.8
 _HUB_ATTEMPTS = 5
+_CHOW_LIU_BINS = (256, 64, 16, 4)
 _DICTIONARY_SHARES = (1 / 4, 1 / 32)  # the second is a last resort
 _HEADER_BYTES_PER_COLUMN = 24
 _SEARCHING = "choosing the structure"
@@ -77,7 +78,7 @@ class Fitter:
     def chow_liu(self) -> Network | None:
         for share in _DICTIONARY_SHARES:
             self._use_views(share)
-            for bins in BINS[::-2]:
+            for bins in _CHOW_LIU_BINS:
                 families = chow_liu_families(self._columns, self.sample, bins + 1)
                 if network := self._within_budget(families):
                     return network
