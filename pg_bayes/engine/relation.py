@@ -114,7 +114,7 @@ class Relation:
     def _narrow(self, wanted: frozenset[int]) -> "Relation":
         indices = tuple(sorted(wanted))
         sizes = tuple(self.sizes[index] for index in indices)
-        if prod(sizes) > min(self.cells // 4, 1 << 15):
+        if prod(sizes) > min(self.cells // 2, 1 << 15):
             return self
         whole = Sparse(indices, sizes, [self.codes[index] for index in indices], self.counts)
         marginal = project(whole, indices)

@@ -26,6 +26,9 @@ class Key(NamedTuple):
     size: int
     mapping: Codes | None = None
 
+    def classes(self, codes: Codes) -> Codes:
+        return codes if self.mapping is None else self.mapping.take(codes)
+
 
 class Measure:
     """A number for each row: the product of one vector's entry for each of some indices.
@@ -73,12 +76,11 @@ class Node:
         self.has_keys = bool(self.keyed) or any(child.has_keys for child in self.children)
         self.fixed = Memo(lambda measures: _Pass({}, (), measures).message(self, None), limit=8)
 
-
-def tally(
-    root: Node, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
-) -> Tally:
-    """Contract the tree under a selection."""
-    return _Pass(allowed, keys, tuple(measures)).tally(root)
+    def tally(
+        self, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
+    ) -> Tally:
+        """Contract the tree from this root, under a selection."""
+        return _Pass(allowed, keys, tuple(measures)).tally(self)
 
 
 class _Cells(NamedTuple):
@@ -137,16 +139,16 @@ class _Pass:
         means: list[Values | None] = [None] * len(self.measures)
         for index in node.weighted:
             if (shares := self.allowed[index].shares) is not None:
-                chances = _times(chances, shares, _codes(relation, index, positions))
+                chances = times(chances, shares, codes_at(relation, index, positions))
         for index in node.measured:
-            codes = _codes(relation, index, positions)
+            codes = codes_at(relation, index, positions)
             for number, measure in enumerate(self.measures):
-                means[number] = _times(means[number], measure.vectors.get(index), codes)
+                means[number] = times(means[number], measure.vectors.get(index), codes)
         for link, message in messages:
-            codes = _codes(relation, link, positions)
-            chances = _times(chances, message.shares, codes)
+            codes = codes_at(relation, link, positions)
+            chances = times(chances, message.shares, codes)
             for number, mean in enumerate(message.means):
-                means[number] = _times(means[number], mean, codes)
+                means[number] = times(means[number], mean, codes)
         rows = relation.counts if positions is None else relation.counts.take(positions)
         return _Cells(positions, rows if chances is None else rows * chances, chances, means)
 
@@ -154,7 +156,7 @@ class _Pass:
         assert node.link is not None
         cells = self.cells(node, wanted)
         totals = node.relation.totals[node.link]
-        codes = _codes(node.relation, node.link, cells.positions)
+        codes = codes_at(node.relation, node.link, cells.positions)
         rows = np.bincount(codes, cells.rows, len(totals))
         means: list[Values | None] = [
             None
@@ -174,7 +176,7 @@ class _Pass:
         links = [n.link for n in (node, *below) if n.link is not None]
         indices: list[Index] = [*links, *(("key", number) for number in node.keyed)]
         sizes = [relation.sizes[link] for link in links] + [self.keys[n].size for n in node.keyed]
-        codes = [_codes(relation, link, cells.positions) for link in links]
+        codes = [codes_at(relation, link, cells.positions) for link in links]
         codes += [self.key_codes(node, cells, number) for number in node.keyed]
         values = np.array(
             [
@@ -198,8 +200,7 @@ class _Pass:
 
     def key_codes(self, node: Node, cells: _Cells, number: int) -> Codes:
         key = self.keys[number]
-        codes = _codes(node.relation, key.index_, cells.positions)
-        return codes if key.mapping is None else key.mapping.take(codes)
+        return key.classes(codes_at(node.relation, key.index_, cells.positions))
 
 
 def _wanted(node: Node, positions: Codes | None, child: Node) -> Condition | None:
@@ -208,16 +209,18 @@ def _wanted(node: Node, positions: Codes | None, child: Node) -> Condition | Non
     if positions is None or child.relation.cells < max(SMALL, 4 * len(positions)):
         return None
     mask = np.zeros(node.relation.sizes[child.link], np.bool_)
-    mask[_codes(node.relation, child.link, positions)] = True
+    mask[codes_at(node.relation, child.link, positions)] = True
     return child.link, Allowed(0, len(mask), mask)
 
 
-def _codes(relation: Relation, index: int, positions: Codes | None) -> Codes:
+def codes_at(relation: Relation, index: int, positions: Codes | None) -> Codes:
+    """An index's codes in some cells, in the type that numpy indexes fastest with."""
     codes = relation.codes[index]
     return (codes if positions is None else codes.take(positions)).astype(np.intp)
 
 
-def _times(product: Values | None, vector: Values | None, codes: Codes) -> Values | None:
+def times(product: Values | None, vector: Values | None, codes: Codes) -> Values | None:
+    """Multiply by a vector's entries, where None stands for ones."""
     if vector is None:
         return product
     return vector.take(codes) if product is None else product * vector.take(codes)

@@ -5,13 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine import tree
+from pg_bayes.engine import slab
 from pg_bayes.engine.factors import Codes, combine, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
+from pg_bayes.engine.slab import Slab, SlabPlan
 from pg_bayes.engine.tree import Key, Measure, Node, Tally
 from pg_bayes.errors import DamagedModel
 from pg_bayes.model.network import Network, View
+
+# The index that numbers the first family's cells, in the families that determine them.
+ANCHOR = 1 << 20
+MAX_ANCHORS = 1 << 14
 
 
 class Shape(NamedTuple):
@@ -48,6 +53,8 @@ class Inference:
         self._relations = Memo(self._relation)
         self._contexts = Memo(self._number_contexts)
         self._levels = [family.levels for family in network.families]
+        self._anchored = self._find_anchored()
+        self._slabs = Memo(self._slab, limit=8)
         self._neighbours: list[list[int]] = [[] for _ in network.families]
         for number, family in enumerate(network.families):
             if family.parent is not None:
@@ -55,6 +62,7 @@ class Inference:
                 self._neighbours[family.parent].append(number)
         self._fixed = Memo(self._fixed_node, limit=64)
         self._holders = Memo(self._find_holders)
+        self._known = Memo(self._knows, limit=1024)
         self._subtrees = Memo(self._subtree, limit=1024)
 
     def tally(
@@ -67,17 +75,52 @@ class Inference:
 
         Without keys, `rows.sum()` is the count and `rows @ means[i]` is a measure's sum.
         """
-        return tree.tally(self.plans[Shape.of(allowed, keys, measures)], allowed, keys, measures)
+        return self.plans[Shape.of(allowed, keys, measures)].tally(allowed, keys, measures)
 
     def families(self, columns: frozenset[int]) -> frozenset[int]:
         """The families that a question about some columns passes through."""
         return self._subtrees[columns]
 
-    def _plan(self, shape: Shape) -> Node:
+    def knows_each_row(self, columns: frozenset[int]) -> bool:
+        """Whether one family holds these columns with all their values, so answers are exact."""
+        return self._known[columns]
+
+    def _knows(self, columns: frozenset[int]) -> bool:
+        whole = not any(self.network.columns[column].spans for column in columns)
+        return not columns or (
+            whole and bool(frozenset.intersection(*map(self._holders.__getitem__, columns)))
+        )
+
+    def _plan(self, shape: Shape) -> Node | SlabPlan:
         columns = shape.columns
         if not columns:
             everything = Relation(np.full(1, float(self.network.rows)), {}, _no_codes)
             return Node(everything, None, (), [], [], [], [])
+        return self._slab_plan(shape) or self._tree_plan(shape)
+
+    def _slab_plan(self, shape: Shape) -> SlabPlan | None:
+        """For columns of the first family and one more, which one family holds with them."""
+        others = [column for column in shape.columns if 0 not in self._holders[column]]
+        if len(others) != 1 or not self.knows_each_row(shape.columns):
+            return None
+        (column,) = others
+        if column in shape.keyed:
+            fits = set(shape.keyed) == {column}
+        else:
+            fits = column not in shape.selected & shape.measured
+        found = self._slabs[column] if fits else None
+        return found and SlabPlan(
+            found, sorted(shape.selected - {column}), sorted(shape.measured - {column})
+        )
+
+    def _slab(self, column: int) -> Slab | None:
+        families = sorted(self._holders[column] & self._anchored)
+        if not families or self._cells(0) * self.network.columns[column].size > slab.MAX_CELLS:
+            return None
+        return Slab(self._relations[0], self._relations[families[0]], ANCHOR, column)
+
+    def _tree_plan(self, shape: Shape) -> Node:
+        columns = shape.columns
         families = self._subtrees[columns]
         held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}
 
@@ -139,6 +182,21 @@ class Inference:
         finest = self.network.columns[column].finest
         return frozenset(f for f, levels in enumerate(self._levels) if levels.get(column) == finest)
 
+    def _find_anchored(self) -> frozenset[int]:
+        """The families that tell the first one's cells apart. They hold all that it holds, too."""
+        families, first = self.network.families, self._levels[0] if self._levels else {}
+        if len(families) < 2 or self._cells(0) > MAX_ANCHORS:
+            return frozenset()
+        anchored = {0}
+        for number, family in enumerate(families):
+            views = [View(c, min(level, first[c])) for c, level in family.given if c in first]
+            if family.parent in anchored and self._combine(0, views)[1] == self._cells(0):
+                anchored.add(number)
+        for number in anchored:
+            own = self._levels[number]
+            self._levels[number] = own | {c: max(v, own.get(c, 0)) for c, v in first.items()}
+        return frozenset(anchored)
+
     def _cells(self, family: int) -> int:
         return len(self.network.cells[family].counts)
 
@@ -147,6 +205,8 @@ class Inference:
         own = {view.column: position for position, view in enumerate(family.own)}
 
         def size(index: int) -> int:
+            if index == ANCHOR:
+                return self._cells(0)
             if index < 0:
                 return len(self._contexts[~index][1])
             return self.network.columns[index].bins(self._levels[number][index])
@@ -158,8 +218,12 @@ class Inference:
                 return self._contexts[~index][0]
             if index in own:
                 return cells.codes[own[index]]
-            assert family.parent is not None
-            inherited = self._view(family.parent, View(index, self._levels[number][index]))
+            if family.parent is None:
+                return np.arange(len(cells.counts))  # the anchor
+            if index == ANCHOR:
+                inherited = self._relations[family.parent].codes[ANCHOR]
+            else:
+                inherited = self._view(family.parent, View(index, self._levels[number][index]))
             return inherited.take(self._contexts[number][1]).take(cells.contexts)
 
         return Relation(cells.counts, Memo(size), codes)
@@ -172,16 +236,19 @@ class Inference:
         bins = self.network.columns[view.column].coarsen(level, view.level)
         return bins.astype(codes.dtype).take(codes)
 
+    def _combine(self, family: int, views: Sequence[View]) -> tuple[Codes, int]:
+        return combine(
+            [self._view(family, view) for view in views],
+            [self.network.columns[view.column].bins(view.level) for view in views],
+            self._cells(family),
+        )
+
     def _number_contexts(self, number: int) -> tuple[Codes, Codes]:
         """The context of each of the parent's cells, and one such cell for each context."""
         family, cells = self.network.families[number], self.network.cells[number]
         assert family.parent is not None
         parent = self.network.cells[family.parent]
-        contexts, count = combine(
-            [self._view(family.parent, view) for view in family.given],
-            [self.network.columns[view.column].bins(view.level) for view in family.given],
-            len(parent.counts),
-        )
+        contexts, count = self._combine(family.parent, family.given)
         if not np.array_equal(
             np.bincount(contexts, parent.counts), np.bincount(cells.contexts, cells.counts)
         ):

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear
-from pg_bayes.query.estimates import Estimate, Pick
+from pg_bayes.query.estimates import HALF_A_ROW, Estimate, Pick
+from pg_bayes.query.filters import alternatives
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import LINEAR, SPREADS, Aggregate, Question
+
+_COUNT_ALL = (Aggregate("count"),)
 
 
 class Grouping(NamedTuple):
@@ -21,7 +27,9 @@ class Grouping(NamedTuple):
 def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
     """Work out the aggregates. Those that expand share one contraction."""
     expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
-    squares = bounded and not model.knows_each_row(question.columns())
+    squares = bounded and not model.inference.knows_each_row(
+        frozenset([model.domains[name].number for name in question.columns()])
+    )
     measures = list({m: None for e in expansions if e for m in e.measures(squares)})
     groups = Groups(model, question.where, [question.keys[key] for key in keys], measures, bounded)
     means = dict(zip(measures, groups.parcels.means, strict=True))
@@ -32,6 +40,22 @@ def estimate(model: Model, question: Question, keys: Sequence[int], bounded: boo
         for aggregate, expansion in zip(question.aggregates, expansions, strict=True)
     ]
     return Grouping(keys, groups, results)
+
+
+def total(model: Model, question: Question) -> float | None:
+    """The one aggregate of a question without keys, and no bounds."""
+    if question.aggregates == _COUNT_ALL:
+        parts = alternatives(model, question.where)
+        if len(parts) == 1 and not parts[0].joint:  # the commonest call needs no more than this
+            shape = Shape(frozenset(parts[0].allowed), (), frozenset())
+            return round(float(np.add.reduce(model.tally(shape, parts[0].allowed, (), ()).rows)))
+    with np.errstate(all="ignore"):
+        (result,) = estimate(model, question, (), bounded=False).aggregates
+    assert isinstance(result, Estimate)
+    if result.taken and result.taken.values[0] < HALF_A_ROW:
+        return None
+    value = float(result.numbers.values[0])
+    return value if result.scale is None else round(value, result.scale)
 
 
 def _by_value(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:

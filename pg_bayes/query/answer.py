@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -27,28 +28,26 @@ class Answer(NamedTuple):
 
     def objects(self) -> list[str]:
         """Each row as a JSON object."""
-        fields = "".join(f"{key}: %s, " for key in self._keys())
-        template = f'{{{fields}"_bounds": {self._bounds_template()}, "_source": "model"}}'
+        template = _templates(tuple(self.names), tuple(self.bounds))[0]
         ends = [cells for pair in self.bounds.values() for cells in pair]
         return [template % row for row in zip(*self.columns, *ends, strict=True)]
 
     def records(self) -> Iterator[tuple[list[str | None], str]]:
         """Each row's values as text, and its bounds as JSON."""
-        template = self._bounds_template()
+        template = _templates(tuple(self.names), tuple(self.bounds))[1]
         for number, row in enumerate(zip(*self.columns, strict=True)):
             ends = tuple(cells[number] for pair in self.bounds.values() for cells in pair)
             texts = [json.loads(cell) if cell[0] in '"n' else cell for cell in row]
             yield texts, template % ends
 
-    def _keys(self) -> list[str]:
-        return [_quoted(name).replace("%", "%%") for name in unique(self.names)]
 
-    def _bounds_template(self) -> str:
-        keys = self._keys()
-        return "{" + ", ".join(f"{keys[column]}: [%s, %s]" for column in self.bounds) + "}"
-
-
-_quoted = json.JSONEncoder(ensure_ascii=False).encode
+@lru_cache(maxsize=256)
+def _templates(names: tuple[str, ...], bounded: tuple[int, ...]) -> tuple[str, str]:
+    """The JSON of a row and of its bounds, with a %s for each cell."""
+    keys = [json.dumps(name, ensure_ascii=False).replace("%", "%%") for name in unique([*names])]
+    bounds = "{" + ", ".join(f"{keys[column]}: [%s, %s]" for column in bounded) + "}"
+    fields = "".join(f"{key}: %s, " for key in keys)
+    return f'{{{fields}"_bounds": {bounds}, "_source": "model"}}', bounds
 
 
 def plain_answer(query: Query, grouping: Grouping) -> Answer:
@@ -115,4 +114,6 @@ def relative(error: float | Values, total: float | Values) -> float:
 
 def _cells(estimate: Estimate, side: int, groups: Codes) -> Cells:
     texts = estimate.texts(side, groups)
+    if None not in texts and np.isfinite(estimate.numbers[side]).all():
+        return cast(Cells, texts)
     return ["null" if t is None else t if t[-1] <= "9" else f'"{t}"' for t in texts]

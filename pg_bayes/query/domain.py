@@ -1,6 +1,7 @@
 """A modelled column as a query sees it: its states, with the type that the catalog gives them."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -16,6 +17,13 @@ from pg_bayes.store.catalog import Attribute
 from pg_bayes.store.database import array
 
 _BPCHAR = 1042
+_KEYS: dict[Kind, Callable[[str], Any]] = {
+    Kind.INTEGER: int,
+    Kind.NUMERIC: Decimal,
+    Kind.DOUBLE: float,
+    Kind.REAL: lambda text: float(np.float32(text)),
+    Kind.TIMESTAMPTZ: lambda text: text.removesuffix("+00"),  # ISO text sorts as time does
+}
 
 
 class Domain:
@@ -34,6 +42,9 @@ class Domain:
         self.size = column.size
         self.null = len(column.values)  # NULL's state, if it has one
         self.ordered = column.kind in ORDERED
+        self.compares_bytes = column.kind == Kind.TEXT and attribute.deterministic
+        # Turns a value's text into something that Python compares as PostgreSQL does the value.
+        self.key = _unpadded if attribute.base_oid == _BPCHAR else _KEYS.get(column.kind, str)
 
     @cached_property
     def texts(self) -> list[str | None]:
@@ -66,21 +77,6 @@ class Domain:
                 f'the model does not know every value of "{self.name}", which {purpose} needs',
                 "Train with a larger --max-size or fewer --columns, or run the exact query.",
             )
-
-    def key(self, text: str) -> Any:
-        """A value's text as something that Python compares as PostgreSQL compares the value."""
-        match self.kind:
-            case Kind.INTEGER:
-                return int(text)
-            case Kind.NUMERIC:
-                return Decimal(text)
-            case Kind.DOUBLE:
-                return float(text)
-            case Kind.REAL:
-                return float(np.float32(text))
-            case Kind.TIMESTAMPTZ:
-                return text.removesuffix("+00")  # ISO text sorts as time does
-        return text.rstrip(" ") if self.attribute.base_oid == _BPCHAR else text
 
     def plain_keys(self) -> list[Any]:
         """Every value's key, or none where some would not sort as PostgreSQL sorts it."""
@@ -153,6 +149,10 @@ class Domain:
         ):
             self.require_whole("a comparison")
         return [self.key(text) for text in values], first, last
+
+
+def _unpadded(text: str) -> Any:
+    return text.rstrip(" ")
 
 
 def is_plain_time(text: str) -> bool:

@@ -52,6 +52,10 @@ class Estimate(NamedTuple):
     def texts(self, side: int, groups: Codes) -> list[str | None]:
         """Some groups' values (side 0), lows (1) or highs (2), as PostgreSQL reads them."""
         numbers = self.numbers[side].take(groups)
+        if self.type == INT8 and np.abs(numbers).max(initial=0) < 2**62:
+            return blank(
+                list(map(str, np.rint(numbers).astype(np.int64).tolist())), self.taken, groups
+            )
         if self.scale is not None:
             numbers = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
         pattern = "%.15g" if self.scale is None or self.scale > 15 else f"%.{self.scale}f"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pg_bayes.engine.slab import SlabPlan
 from pg_bayes.engine.tree import Node
 from pg_bayes.errors import Error
 from pg_bayes.model.inference import Shape
@@ -81,8 +82,15 @@ def _view(network: Network, view: View) -> str:
     return column.name + ("" if view.level == column.finest else f"_{column.bins(view.level)}")
 
 
-def _steps(network: Network, shape: Shape, node: Node) -> Iterator[tuple[str, int]]:
+def _steps(network: Network, shape: Shape, node: Node | SlabPlan) -> Iterator[tuple[str, int]]:
     """A node's message as an einsum, after those of the nodes below it."""
+    if isinstance(node, SlabPlan):
+        parts = (shape.columns, *({column} for column in (*shape.selected, *shape.measured)))
+        *inputs, output = (
+            " ".join(network.names[c] for c in sorted(p)) for p in (*parts, shape.keyed)
+        )
+        yield f"einsum('{', '.join(inputs)} -> {output}') (running totals)", node.slab.small.cells
+        return
 
     def name(index: int) -> str:
         return network.names[index] if index >= 0 else f"link{~index}"

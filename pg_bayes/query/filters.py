@@ -7,6 +7,7 @@ import numpy as np
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.errors import TooLarge
 from pg_bayes.query.model import TRUE, Model
+from pg_bayes.query.ranges import conjunction
 from pg_bayes.query.single import selection
 from pg_bayes.query.syntax import Expr, columns
 
@@ -22,7 +23,11 @@ class Alternative(NamedTuple):
 
 def alternatives(model: Model, condition: Expr | None, wanted: bool = True) -> list[Alternative]:
     """The rows on which a condition is true, or else those on which it is false or unknown."""
-    return _split(model, _inwards(condition), wanted) if condition else [Alternative({})]
+    if not condition:
+        return [Alternative({})]
+    if wanted and condition.kind == "and" and (allowed := conjunction(model, condition.args)):
+        return [Alternative(allowed)]
+    return _split(model, _inwards(condition), wanted)
 
 
 def _split(model: Model, condition: Expr, wanted: bool) -> list[Alternative]:

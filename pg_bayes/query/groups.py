@@ -32,6 +32,7 @@ class Parcels(NamedTuple):
     # How many rows lie in spans that the query cuts through, for each row that is expected.
     doubts: Values | None
     shapes: list[Shape]
+    exact: bool  # whether these are true counts and means
 
 
 class Grouper:
@@ -42,10 +43,10 @@ class Grouper:
         self.cut: Measure | None = None
         self.labels: list[str] = []
         self.examples: list[Codes] = []
-        self._joint = Joint(model, expr) if len(columns(expr)) > 1 else None
+        self.joint = Joint(model, expr) if len(columns(expr)) > 1 else None
         self._known: tuple[Codes, Codes] | None = None
-        if self._joint:
-            self.domains, self.keys = self._joint.domains, self._joint.keys
+        if self.joint:
+            self.domains, self.keys = self.joint.domains, self.joint.keys
             return
         domain = model.domains[columns(expr).pop()]
         classes, cut = single.grouping(model, domain, expr)
@@ -56,11 +57,11 @@ class Grouper:
 
     def classify(self, codes: list[Codes]) -> Codes:
         """Each parcel's class. Later calls see only combinations that the first one saw."""
-        if not self._joint:
+        if not self.joint:
             return codes[0]
         flat = _flatten(codes, [key.size for key in self.keys])
         if self._known is None:
-            classes, self.examples = self._joint.classes(codes)
+            classes, self.examples = self.joint.classes(codes)
             self.labels = classes.labels
             distinct, first = np.unique(flat, return_index=True)
             self._known = distinct, classes.numbers.take(first)
@@ -108,7 +109,7 @@ class Groups:
         rows = parcels.rows if present is None else parcels.rows * present
         totals = self.rows if rows is self.parcels.rows else self.total(parcels, rows)
         chances = parcels.chances
-        if present is not None:
+        if present is not None and not parcels.exact:
             chances = present if chances is None else chances * present
         noise = None
         if chances is not None and self.bounded:
@@ -180,7 +181,7 @@ class Groups:
         found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), len(measures))
         if not kept:
             return found
-        if keys or start > len(self.groupers):
+        if keys or any(grouper.joint for grouper in self.groupers):
             found = _keep(found, found.rows.nonzero()[0])
         codes = iter(found.codes)
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
@@ -199,11 +200,12 @@ class Groups:
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
         tally: Tally = self.model.tally(shape, allowed, asked, wanted)
+        exact = self.model.inference.knows_each_row(shape.columns)
         means = tally.means[: len(measures)]
         doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
-        found = Parcels(None, tally.keys, tally.rows, tally.chances, means, doubt, [shape])
+        found = Parcels(None, tally.keys, tally.rows, tally.chances, means, doubt, [shape], exact)
         for joint in reversed(joints):
-            found = _keep(found, found.rows.nonzero()[0]) if found.chances is not None else found
+            found = _keep(found, found.rows.nonzero()[0])
             codes, own = found.codes[: -len(joint.keys)], found.codes[-len(joint.keys) :]
             found = _keep(found._replace(codes=codes), joint.holds(own).nonzero()[0])
         return found
@@ -267,4 +269,5 @@ def _concatenate(parts: list[Parcels], keys: int, measures: int) -> Parcels:
         [np.concatenate([no_values, *(part.means[n] for part in parts)]) for n in range(measures)],
         chain([part.doubts for part in parts], 0.0),
         [shape for part in parts for shape in part.shapes],
+        all(part.exact for part in parts),
     )

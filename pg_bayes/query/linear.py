@@ -129,7 +129,7 @@ def _estimate(
     weighted = parcels.rows * value
     sums = groups.total(parcels, weighted)
     slack = groups.slack(parcels, doubt)
-    certain = parcels.chances is None and square is None and slack is None
+    certain = parcels.exact or (parcels.chances is None and square is None and slack is None)
     if certain and groups.bounded and number.scale is not None:
         _check_precision(groups, parcels, weighted, sums, number)
         sums = sums.round(min(number.scale, 15))
@@ -165,7 +165,7 @@ def _check_precision(
     groups: Groups, parcels: Parcels, weighted: Values, sums: Values, number: Expansion
 ) -> None:
     """Refuse an exact type's sum where floats would get digits of it wrong."""
-    limit = 2.0**53 if not number.scale else 2.0**46 / 10 ** min(number.scale, 100)
+    limit = 2.0 ** (46 if number.scale else 50) / 10 ** min(number.scale or 0, 100)
     if max(-number.low, number.high) * groups.model.network.rows < limit:
         return
     gross = groups.total(parcels, np.abs(weighted))

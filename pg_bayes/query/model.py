@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pg_bayes.engine import tree
 from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed
@@ -83,15 +82,7 @@ class Model:
             self.db.rows("SELECT")  # only in a call of its own does the server notice a cancel
             self._poll_at = monotonic() + POLL_SECONDS
         self.shapes.append(shape)
-        return tree.tally(self.inference.plans[shape], allowed, keys, measures)
-
-    def knows_each_row(self, names: set[str]) -> bool:
-        """Whether one family holds these columns, with all of their values."""
-        domains = [self.domains[name] for name in names]
-        return not domains or (
-            not any(domain.column.spans for domain in domains)
-            and len(self.inference.families(frozenset(d.number for d in domains))) == 1
-        )
+        return self.inference.plans[shape].tally(allowed, keys, measures)
 
     def remember(self, key: Hashable, parts: Iterable[Expr | None], compute: Callable[[], T]) -> T:
         """Compute something from expressions once, or once a statement if they read the clock."""

@@ -24,6 +24,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<>": "<>"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _EXACT_TYPES = {20, 21, 23, 1700}
 _FLOAT_TYPES = {700, 701}
+_FLOATS = {Kind.REAL, Kind.DOUBLE}
+_LOCAL_TIMES = {Kind.DATE, Kind.TIMESTAMP}
 _TEXT_TYPES = {25, 1043}
 _DATE, _TIMESTAMP, _TIMESTAMPTZ = 1082, 1114, 1184
 
@@ -56,6 +58,19 @@ class Ranges(NamedTuple):
         return Allowed.of(shares[:-1].clip(0, 1))
 
 
+def conjunction(model: Model, parts: tuple[Expr, ...]) -> dict[int, Allowed] | None:
+    """The selection for the commonest filter, in which each part compares a column."""
+    found: dict[Domain, Ranges] = {}
+    for part in parts:
+        if part.kind not in ("operator", "in") or part.args[0].kind != "column":
+            return None
+        domain = model.domains[part.args[0].name]
+        if not (own := ranges(model, domain, part)):
+            return None
+        found[domain] = _both([found[domain], own], domain) if domain in found else own
+    return {domain.number: own.allowed(domain) for domain, own in found.items()}
+
+
 def ranges(model: Model, domain: Domain, condition: Expr) -> Ranges | None:
     """Where a condition on one column holds."""
     kind, name, args = condition
@@ -77,7 +92,7 @@ def ranges(model: Model, domain: Domain, condition: Expr) -> Ranges | None:
         if kind == "not":
             return _negate(parts[0], domain)
         if kind == "and":
-            return _negate(_either([_negate(part, domain) for part in parts]), domain)
+            return _both(parts, domain)
         return _either(parts)
     return None
 
@@ -132,14 +147,14 @@ def _literal(domain: Domain, constant: Expr) -> Any:
     """The key of a literal that needs no help from the server."""
     kind, text = domain.kind, constant.name
     if constant.kind == "number" and kind in NUMBERS and len(text) < 40 and "e" not in text.lower():
-        if kind in (Kind.REAL, Kind.DOUBLE):
+        if kind in _FLOATS:
             return float(text)
-        return Decimal(text) if "." in text or kind == Kind.NUMERIC else int(text)
+        return Decimal(text) if "." in text else int(text)
     if constant.kind != "string":
         return None
-    if kind == Kind.TEXT and domain.attribute.deterministic:
+    if domain.compares_bytes:
         return domain.key(text)
-    if kind in (Kind.DATE, Kind.TIMESTAMP) and _ISO_DATE.fullmatch(text):
+    if kind in _LOCAL_TIMES and _ISO_DATE.fullmatch(text):
         try:
             date.fromisoformat(text)
         except ValueError:
@@ -155,7 +170,7 @@ def _fold(model: Model, domain: Domain, constant: Expr) -> Any:
         value += f"::{domain.attribute.base_type}"
     if domain.kind in TIMES:
         return _fold_time(model, domain, value)
-    as_float = "v::pg_catalog.float8" if domain.kind in (Kind.REAL, Kind.DOUBLE) else "NULL"
+    as_float = "v::pg_catalog.float8" if domain.kind in _FLOATS else "NULL"
     ((type_oid, text, number),) = model.db.rows(
         f"SELECT {_type_of('v')} AS a, v::pg_catalog.text AS b, {as_float} AS c"
         f" FROM (SELECT {value} AS v) AS c"
@@ -204,6 +219,14 @@ def _negate(ranges: Ranges, domain: Domain) -> Ranges:
             gaps.append((position, start))
         position = stop
     return Ranges(gaps, None if ranges.null is None else not ranges.null)
+
+
+def _both(parts: list[Ranges], domain: Domain) -> Ranges:
+    match parts:
+        case [([(start, stop)], None), ([(later, earlier)], None)]:  # as BETWEEN gives
+            start, stop = max(start, later), min(stop, earlier)
+            return Ranges([(start, stop)] if start < stop else [], None)
+    return _negate(_either([_negate(part, domain) for part in parts]), domain)
 
 
 def _either(parts: list[Ranges]) -> Ranges:

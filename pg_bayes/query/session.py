@@ -7,9 +7,8 @@ import numpy as np
 from pg_bayes.errors import Error, InvalidInput, Unanswerable
 from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
-from pg_bayes.query.aggregates import estimate
+from pg_bayes.query.aggregates import estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
-from pg_bayes.query.estimates import HALF_A_ROW, Estimate
 from pg_bayes.query.general import understand
 from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
@@ -66,18 +65,12 @@ class Session:
             question = self._question(access, function, expression, condition)
         access.model.begin()
         try:
-            with np.errstate(all="ignore"):
-                (result,) = estimate(access.model, question, (), bounded=False).aggregates
+            return total(access.model, question)
         except Error as error:
             if not is_refusal(error):
                 raise
             self._statement(access, function, expression, condition)  # PostgreSQL may object first
             raise as_refusal(error) from None
-        assert isinstance(result, Estimate)
-        if result.taken and result.taken.values[0] < HALF_A_ROW:
-            return None
-        value = float(result.numbers.values[0])
-        return value if result.scale is None else round(value, result.scale)
 
     def recognize(self, text: str) -> tuple[Access, Query] | None:
         """A query that was understood a moment ago, or that the quick path takes."""
