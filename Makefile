@@ -6,13 +6,18 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
-.PHONY: demo test lint format
+.PHONY: demo test benchmark lint format
 
 demo: $(VENV)/installed
 	@$(BIN)/pg-bayes demo $(ARGS)
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest $(ARGS)
+
+# SHARED is the folder with the benchmarks' data/ and workloads/.
+SHARED ?= ../shared
+benchmark: $(VENV)/installed-benchmarks
+	$(BIN)/python -m benchmarks $(SHARED) $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -34,4 +39,8 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/installed
+
+$(VENV)/installed-benchmarks: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
 	@touch $@ $(VENV)/installed

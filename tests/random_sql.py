@@ -156,9 +156,9 @@ class DashboardQueries(Queries):
 
     def wrap(self, text, keys, table):
         order = ", ".join(f"o{n} {self.pick(['', 'DESC', 'NULLS FIRST'])}" for n in range(keys))
-        if keys and "ROLLUP" not in text and "CUBE" not in text and "SETS" not in text:
-            if self.chance(0.4):
-                return f"{text} ORDER BY count(*) DESC, {order} LIMIT 4 OFFSET {self.pick('01')}"
+        subtotals = any(word in text for word in ("ROLLUP", "CUBE", "SETS"))
+        if keys and not subtotals and self.chance(0.4):
+            return f"{text} ORDER BY count(*) DESC, {order} LIMIT 4 OFFSET {self.pick('01')}"
         return self.pick(
             [
                 *[text] * 6,

@@ -21,9 +21,12 @@ def sales(module_dsn):
             CREATE TABLE untrained (x int);
             CREATE TABLE log (x int);
             CREATE SEQUENCE tickets;
-            CREATE FUNCTION note() RETURNS int BEGIN ATOMIC INSERT INTO log VALUES (1) RETURNING x; END;
-            CREATE FUNCTION stable_note() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN note(); END';
-            CREATE FUNCTION fixed_note() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN note(); END';
+            CREATE FUNCTION note() RETURNS int
+                BEGIN ATOMIC INSERT INTO log VALUES (1) RETURNING x; END;
+            CREATE FUNCTION stable_note() RETURNS int STABLE
+                LANGUAGE plpgsql AS 'BEGIN RETURN note(); END';
+            CREATE FUNCTION fixed_note() RETURNS int IMMUTABLE
+                LANGUAGE plpgsql AS 'BEGIN RETURN note(); END';
             """
         )
         train(module_dsn, "sales")
@@ -216,7 +219,8 @@ def test_cancelling(sales, name):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE bayes.tensors SET data = set_byte(data, 3, get_byte(data, 3) # 1) WHERE name <> 'header'",
+        "UPDATE bayes.tensors SET data = set_byte(data, 3, get_byte(data, 3) # 1)"
+        " WHERE name <> 'header'",
         "UPDATE bayes.tensors SET data = substr(data, 1, length(data) / 2)",
         "UPDATE bayes.tensors SET data = ''",
         "DELETE FROM bayes.tensors WHERE name = 'family 0'",

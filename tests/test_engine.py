@@ -99,7 +99,7 @@ def test_a_plan_that_is_too_large_is_refused_before_it_runs():
 
 def test_mismatched_sizes_are_named():
     terms = til.Argument("x", {"i": 2}), til.Argument("y", {"i": 3})
-    with pytest.raises(ValueError, match="size 3 in operand 1, and 2 before"):
+    with pytest.raises(ValueError, match="size 3 in operand 1, not 2"):
         compile_term(til.Contract(terms, ()))
 
 

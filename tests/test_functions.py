@@ -36,7 +36,8 @@ def own_trips(db, dsn):
 
 
 def test_a_row_has_the_querys_names_then_bounds_and_source(trips):
-    query = "SELECT mode, sum(stops), SUM(fare), count(*) AS \"n%s\" FROM trips WHERE mode = 'bus' GROUP BY mode"
+    query = """SELECT mode, sum(stops), SUM(fare), count(*) AS "n%s"
+        FROM trips WHERE mode = 'bus' GROUP BY mode"""
     assert trips.execute("SELECT bn_aqp(%s)::text", [query]).fetchall() == [
         (
             '{"mode": "bus", "sum": 80, "sum_2": 75.00, "n%s": 40, "_bounds": {"sum": [80, 80],'
@@ -112,7 +113,8 @@ def test_anything_else_runs_exactly(trips, query):
 
 @pytest.mark.parametrize(("condition", "source"), [("true", "model"), ("random() < 2", "exact")])
 def test_bn_rows_matches_columns_by_position(trips, condition, source):
-    query = f"SELECT day, mode, sum(fare), count(*) FROM trips WHERE {condition} GROUP BY 1, 2 ORDER BY 1"
+    query = f"""SELECT day, mode, sum(fare), count(*)
+        FROM trips WHERE {condition} GROUP BY 1, 2 ORDER BY 1"""
     listed = "d date, _source text, m text, total numeric, n int, _bounds json"
     rows = trips.execute(f"SELECT * FROM bn_rows(%s) AS t({listed})", [query]).fetchall()
     bounds = {"sum": [50, 50], "count": [20, 20]} if source == "model" else None
@@ -202,7 +204,8 @@ def test_a_warm_connection_follows_training_and_dropping(own_trips, dsn):
         "DROP TABLE trips; CREATE TABLE trips AS SELECT 1 AS stops",
         "CREATE TEMP TABLE trips AS SELECT 1 AS stops",
         "CREATE SCHEMA s; CREATE TABLE s.trips AS SELECT 1 AS stops; SET search_path = s, public",
-        "CREATE AGGREGATE sum(int) (sfunc = int4larger, stype = int); SET search_path = public, pg_catalog",
+        "CREATE AGGREGATE sum(int) (sfunc = int4larger, stype = int);"
+        " SET search_path = public, pg_catalog",
     ],
 )
 def test_a_model_never_passes_for_another_table(own_trips, change):
@@ -248,7 +251,8 @@ def test_sums_past_a_floats_digits_are_never_wrong(db, dsn):
 def test_a_collation_decides_order_and_equality(db, dsn):
     db.execute(
         """
-        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE COLLATION caseless
+            (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TABLE t (a text COLLATE caseless, b text COLLATE "en-x-icu");
         INSERT INTO t VALUES ('x', 'a'), ('X', 'B'), ('y', 'c')
         """

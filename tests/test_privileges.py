@@ -85,7 +85,8 @@ def reader(staff):
 
 REVOCATIONS = {
     "table": "REVOKE SELECT ON hr.staff FROM {reader}",
-    "column": "REVOKE SELECT ON hr.staff FROM {reader}; GRANT SELECT (team) ON hr.staff TO {reader}",
+    "column": "REVOKE SELECT ON hr.staff FROM {reader};"
+    " GRANT SELECT (team) ON hr.staff TO {reader}",
     "schema": "REVOKE USAGE ON SCHEMA hr FROM {reader}",
 }
 

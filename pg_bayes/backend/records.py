@@ -38,7 +38,7 @@ def records(rows: Iterable[tuple[list[str | None], str | None]], source: str) ->
         if record.asked != len(values):
             fail(
                 InvalidInput(
-                    f"the query has {len(values)} columns, and the list after AS has {record.asked}",
+                    f"the query has {len(values)} columns, but AS lists {record.asked}",
                     "List each of the query's columns, then _bounds and _source if you want them.",
                     "42804",
                 )

@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values, add_up
+from pg_bayes.engine.factors import Codes, Values, add_up, combine, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
 from pg_bayes.engine.tree import Key, Measure, Tally, codes_at, times
 
 MAX_CELLS = 1 << 22
+_BLOCK = 32  # cells of the small relation that are worked out together
 
 
 class Slab:
@@ -28,27 +29,46 @@ class Slab:
         self.means = Memo(self._means, limit=16)
 
     @cached_property
-    def running(self) -> Codes:
+    def running(self) -> Values:
         """Row `s` counts the rows of each small cell whose state is before `s`."""
-        large, cells = self._large, self.small.cells
-        table = np.zeros(
-            (large.sizes[self.index] + 1, cells), np.min_scalar_type(int(self.small.counts.max()))
-        )
-        flat = (large.codes[self.index].astype(np.intp) + 1) * cells + large.codes[self._anchor]
-        np.add.at(table.ravel(), flat, large.counts.astype(table.dtype))
-        for state in range(1, len(table)):
+        table = self._counts()
+        for state in range(1, len(table)):  # quicker than cumsum down the columns
             table[state] += table[state - 1]
         return table
 
-    def counts(self, allowed: Allowed, positions: Codes | None) -> Values:
+    def rows(self, allowed: Allowed, positions: Codes | None) -> Values:
         """How many rows of some small cells have an allowed state."""
         edges: Sequence[int] = allowed[:2]
         if allowed.mask is not None:
             edges = np.diff(allowed.mask, prepend=False, append=False).nonzero()[0].tolist()
-        rows = self.running[edges[1]] - self.running[edges[0]]
+        rows: Values = self.running[edges[1]] - self.running[edges[0]]
         for position in range(2, len(edges), 2):
             rows += self.running[edges[position + 1]] - self.running[edges[position]]
         return (rows if positions is None else rows.take(positions)).astype(np.float64)
+
+    def block(self, allowed: Allowed | None, positions: Codes | None) -> tuple[Values, int]:
+        """The rows by allowed state and small cell, and the first of those states."""
+        start, stop, mask, _ = allowed or Allowed(0, len(self.running) - 1)
+        running = self.running[start : stop + 1]
+        running = running if positions is None else running.take(positions, 1)
+        block = (running[1:] - running[:-1]).astype(np.float64, copy=False)
+        return (block if mask is None else block * mask[start:stop, None]), start
+
+    def chances(self, allowed: Allowed, positions: Codes | None, rows: Values) -> Values | None:
+        """How sure the `rows` of a selection are."""
+        return None
+
+    def state_chances(self, states: Codes) -> Values | None:
+        """How sure the rows of single states are."""
+        return None
+
+    def _counts(self) -> Values:
+        large, cells = self._large, self.small.cells
+        kind = np.min_scalar_type(int(self.small.counts.max()))
+        table = np.zeros((large.sizes[self.index] + 1, cells), kind)
+        flat = (large.codes[self.index].astype(np.intp) + 1) * cells + large.codes[self._anchor]
+        np.add.at(table.ravel(), flat, large.counts.astype(kind))
+        return table
 
     def _means(self, measure: Measure) -> Values:
         large = self._large
@@ -56,15 +76,66 @@ class Slab:
         return add_up(large.codes[self._anchor], values, self.small.cells) / self.small.counts
 
 
+class ExpectedSlab(Slab):
+    """A slab whose index lies one `link` further, in `leaf`, so that its counts are expected ones.
+
+    `large` knows the index only by coarser `bins`, and its cells are in order of their anchors.
+    """
+
+    def __init__(
+        self, slab: tuple[Relation, Relation, int, int], leaf: Relation, link: int, bins: Codes
+    ) -> None:
+        super().__init__(*slab)
+        self._leaf = leaf
+        self._link = link
+        self._bins = bins
+        totals = leaf.totals[self.index]
+        self._shares: Values = totals / np.bincount(bins, totals).take(bins)
+        self._edges = np.append(0, np.bincount(bins).cumsum())
+
+    def chances(self, allowed: Allowed, positions: Codes | None, rows: Values) -> Values | None:
+        # Only the rows in bins that the selection cuts through are in doubt.
+        weights = allowed.weights(len(self._bins))
+        selected = np.bincount(self._bins, weights * self._shares)
+        doubtful = np.zeros(len(rows))
+        for cut in ((selected > 0) & (selected < 1 - 1e-12)).nonzero()[0].tolist():
+            start = max(allowed.start, self._edges.item(cut))
+            stop = min(allowed.stop, self._edges.item(cut + 1))
+            mask = None if allowed.mask is None else allowed.mask & (self._bins == cut)
+            doubtful += (1 - selected[cut]) * self.rows(Allowed(start, stop, mask), positions)
+        return 1 - doubtful / np.maximum(rows, 1e-300)
+
+    def state_chances(self, states: Codes) -> Values | None:
+        return self._shares.take(states)
+
+    def _counts(self) -> Values:
+        leaf, large, link = self._leaf, self._large, self._link
+        shares = np.zeros((leaf.sizes[link], leaf.sizes[self.index]))
+        np.add.at(shares, (leaf.codes[link], leaf.codes[self.index]), leaf.counts)
+        shares /= leaf.totals[link][:, None]
+        table = np.zeros((shares.shape[1] + 1, self.small.cells))
+        anchors = large.codes[self._anchor]
+        # Neighbouring cells use few of the links, so the product is dense in blocks.
+        for first in range(0, self.small.cells, _BLOCK):
+            last = min(first + _BLOCK, self.small.cells)
+            cells = slice(*anchors.searchsorted(np.array([first, last], anchors.dtype)))
+            links = large.codes[link][cells]
+            numbers, count = combine([links], [len(shares)], len(links))
+            flat = (anchors[cells].astype(np.intp) - first) * count + numbers
+            block = add_up(flat, large.counts[cells], (last - first) * count).reshape(-1, count)
+            table[1:, first:last] = (block @ shares[links[representatives(numbers, count)]]).T
+        return table
+
+
 @dataclass(eq=False)
 class SlabPlan:
-    """A contraction in which the slab's index is kept and no other is, or else is not kept and is
-    not both selected and measured. No selection may have shares.
-    """
+    """A contraction over a slab, for selections without shares."""
 
     slab: Slab
     selected: list[int]  # the indices of the small relation that have a condition
     measured: list[int]
+    keeps_index: bool
+    measures_index: bool
 
     def tally(
         self, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
@@ -74,22 +145,27 @@ class SlabPlan:
         means: list[Values | None] = [None] * len(measures)
         for index in self.measured:
             codes = codes_at(small, index, positions)
-            means = [
-                times(m, own.vectors.get(index), codes)
-                for m, own in zip(means, measures, strict=True)
-            ]
-        if keys and keys[0].index_ == slab.index:
-            return self._by_state(allowed.get(slab.index), positions, keys, measures, means)
-        if slab.index in allowed:
-            rows = slab.counts(allowed[slab.index], positions)
-        else:
-            positions = np.arange(small.cells) if positions is None else positions
-            rows = small.counts.take(positions)
             for number, measure in enumerate(measures):
-                if slab.index in measure.vectors:
-                    means[number] = times(means[number], slab.means[measure], positions)
+                means[number] = times(means[number], measure.vectors.get(index), codes)
+        own = allowed.get(slab.index)
+        if self.keeps_index:
+            return self._by_state(own, positions, keys, measures, means)
+        if own:
+            rows = slab.rows(own, positions)
+        else:
+            rows = small.counts if positions is None else small.counts.take(positions)
+        if self.measures_index:
+            block, start = slab.block(own, positions) if own else (None, 0)
+            for number, measure in enumerate(measures):
+                if (vector := measure.vectors.get(slab.index)) is None:
+                    continue
+                if block is None:
+                    mean = slab.means[measure][slice(None) if positions is None else positions]
+                else:
+                    mean = vector[start : start + len(block)] @ block / np.maximum(rows, 1)
+                means[number] = mean if (before := means[number]) is None else before * mean
         kept = [key.classes(codes_at(small, key.index_, positions)) for key in keys]
-        return Tally(kept, rows, None, [np.ones(len(rows)) if m is None else m for m in means])
+        return Tally.of(kept, rows, own and slab.chances(own, positions, rows), means)
 
     def _by_state(
         self,
@@ -100,16 +176,25 @@ class SlabPlan:
         means: list[Values | None],
     ) -> Tally:
         slab = self.slab
-        start, stop, mask, _ = allowed or Allowed(0, len(slab.running) - 1)
-        block = slab.running[start : stop + 1]
-        block = block if positions is None else block.take(positions, 1)
-        counts = (block[1:] - block[:-1]).astype(np.float64)
-        rows = counts.sum(axis=1)
-        found = (rows if mask is None else rows * mask[start:stop]).nonzero()[0]
-        rows, states = rows.take(found), found + start
-        totals = []
-        for mean, measure in zip(means, measures, strict=True):
-            own = None if mean is None else (counts @ mean).take(found) / rows
-            own = times(own, measure.vectors.get(slab.index), states)
-            totals.append(np.ones(len(rows)) if own is None else own)
-        return Tally([key.classes(states) for key in keys], rows, None, totals)
+        block, start = slab.block(allowed, positions)
+        cells: Codes | None
+        if all(key.index_ == slab.index for key in keys):
+            rows = block.sum(axis=1)
+            states, cells = rows.nonzero()[0], None
+            rows = rows.take(states)
+            means = [None if mean is None else (block @ mean).take(states) / rows for mean in means]
+        else:
+            states, cells = (block > 0).nonzero()
+            rows = block[states, cells]
+            means = [None if mean is None else mean.take(cells) for mean in means]
+            cells = cells if positions is None else positions.take(cells)
+        states = states + start
+        for number, measure in enumerate(measures):
+            means[number] = times(means[number], measure.vectors.get(slab.index), states)
+        kept = [
+            key.classes(
+                states if key.index_ == slab.index else codes_at(slab.small, key.index_, cells)
+            )
+            for key in keys
+        ]
+        return Tally.of(kept, rows, slab.state_chances(states), means)

@@ -106,7 +106,7 @@ def merged(operand_sizes: list[dict[Index, int]]) -> dict[Index, int]:
         for index, size in own.items():
             if sizes.setdefault(index, size) != size:
                 raise ValueError(
-                    f"index {index!r} has size {size} in operand {number}, and {sizes[index]} before"
+                    f"index {index!r} has size {size} in operand {number}, not {sizes[index]}"
                 )
     return sizes
 

@@ -48,6 +48,13 @@ class Tally(NamedTuple):
     chances: Values | None  # each candidate row's chance of being there; None if all are certain
     means: list[Values]  # each measure's mean over a parcel's rows
 
+    @classmethod
+    def of(
+        cls, keys: list[Codes], rows: Values, chances: Values | None, means: list[Values | None]
+    ) -> "Tally":
+        """From means in which None stands for ones."""
+        return cls(keys, rows, chances, [np.ones(len(rows)) if m is None else m for m in means])
+
 
 class Message(NamedTuple):
     """For each state of a link: the share of its rows that match, and the measures' means."""
@@ -104,8 +111,7 @@ class _Pass:
         cells = self.cells(root, None)
         if len(root.keyed) == len(self.keys):
             keys = [self.key_codes(root, cells, number) for number in root.keyed]
-            means = [np.ones(len(cells.rows)) if m is None else m for m in cells.means]
-            return Tally(keys, cells.rows, cells.chances, means)
+            return Tally.of(keys, cells.rows, cells.chances, cells.means)
         joined = self.join(root, cells)
         rows, *sums, squares = joined.values
         return Tally(list(joined.codes), rows, squares / rows, [total / rows for total in sums])

@@ -9,7 +9,7 @@ from pg_bayes.engine import slab
 from pg_bayes.engine.factors import Codes, combine, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
-from pg_bayes.engine.slab import Slab, SlabPlan
+from pg_bayes.engine.slab import ExpectedSlab, Slab, SlabPlan
 from pg_bayes.engine.tree import Key, Measure, Node, Tally
 from pg_bayes.errors import DamagedModel
 from pg_bayes.model.network import Network, View
@@ -99,25 +99,37 @@ class Inference:
         return self._slab_plan(shape) or self._tree_plan(shape)
 
     def _slab_plan(self, shape: Shape) -> SlabPlan | None:
-        """For columns of the first family and one more, which one family holds with them."""
+        """For columns of the first family and one more, all with every value."""
         others = [column for column in shape.columns if 0 not in self._holders[column]]
-        if len(others) != 1 or not self.knows_each_row(shape.columns):
+        if len(others) != 1 or any(self.network.columns[c].spans for c in shape.columns):
             return None
         (column,) = others
-        if column in shape.keyed:
-            fits = set(shape.keyed) == {column}
-        else:
-            fits = column not in shape.selected & shape.measured
-        found = self._slabs[column] if fits else None
-        return found and SlabPlan(
-            found, sorted(shape.selected - {column}), sorted(shape.measured - {column})
-        )
-
-    def _slab(self, column: int) -> Slab | None:
-        families = sorted(self._holders[column] & self._anchored)
-        if not families or self._cells(0) * self.network.columns[column].size > slab.MAX_CELLS:
+        # By itself, a column has a smaller marginal in its own family.
+        found = self._slabs[column] if len(shape.columns) > 1 else None
+        if not found or (isinstance(found, ExpectedSlab) and column in shape.measured):
             return None
-        return Slab(self._relations[0], self._relations[families[0]], ANCHOR, column)
+        selected, measured = sorted(shape.selected - {column}), sorted(shape.measured - {column})
+        return SlabPlan(found, selected, measured, column in shape.keyed, column in shape.measured)
+
+    def _slab(self, number: int) -> Slab | None:
+        column, family = self.network.columns[number], min(self._holders[number])
+        parent = self.network.families[family].parent
+        if parent not in self._anchored or self._cells(0) * column.size > slab.MAX_CELLS:
+            return None
+        first, own = self._relations[0], self._relations[family]
+        if family in self._anchored:
+            return Slab(first, own, ANCHOR, number)
+        large = self._relations[parent]
+        anchors = large.codes[ANCHOR]
+        if own.sizes[~family] * column.size > slab.MAX_CELLS or (anchors[1:] < anchors[:-1]).any():
+            return None
+        level = dict(self.network.families[family].given).get(number)
+        bins = (
+            np.zeros(column.size, np.intp)
+            if level is None
+            else column.coarsen(column.finest, level)
+        )
+        return ExpectedSlab((first, large, ANCHOR, number), own, ~family, bins)
 
     def _tree_plan(self, shape: Shape) -> Node:
         columns = shape.columns

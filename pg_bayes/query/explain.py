@@ -55,7 +55,8 @@ def _details(access: Access, query: Query) -> Iterator[str]:
     if whole:
         for number, shape in enumerate(shapes[:_MAX_CONTRACTIONS], 1):
             steps = list(_steps(network, shape, model.inference.plans[shape]))
-            yield f"Contraction {number} of {len(shapes)}: at most {sum(c for _, c in steps):,} cells"
+            total = sum(cells for _, cells in steps)
+            yield f"Contraction {number} of {len(shapes)}: at most {total:,} cells"
             yield from (f"  {step}: {cells:,} cells" for step, cells in steps)
     else:
         yield "Contraction: hidden, as your role cannot read all of the model's columns"

@@ -20,7 +20,7 @@ _MIXED_SCENARIOS = 8
 
 
 def mixes(block: Select, uncertain: list[int], cut: bool) -> bool:
-    """Whether a result depends on several estimates, so that all low and all high do not bound it."""
+    """Whether a result depends on several estimates, which all low and all high do not bound."""
     if cut and (block.limit or block.offset):
         return True
     for expr in expressions(block):

@@ -49,7 +49,7 @@ class GroupTable:
         self.uncertain = sorted({a.aggregate for a in self._arrays if len(a.sides) > 1})
 
     def arrays(self, sides: Codes | None) -> list[str]:
-        """The parameters, with each aggregate in each group at its value or at a side of its bounds.
+        """The parameters, with each aggregate in each group at its value or at one of its bounds.
 
         The last row of `sides` is for the groups' sizes, which decide whether they are there.
         """
