@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project, runs
 from pg_bayes.engine.memo import Memo
 
+# Below this many cells, narrowing the work costs more than the work.
+SMALL = 4096
 # Comparing every code beats following an index once this share of the cells is kept.
 SCAN_SHARE = 0.12
 
@@ -79,16 +81,15 @@ class Relation:
         """The positions of the cells that meet every condition, or None for all of them."""
         if not conditions:
             return None
+        if self.cells <= SMALL:
+            return self._scan(conditions)
         ranked = sorted([(self._kept(*c), number, c) for number, c in enumerate(conditions)])
         rest = [condition for kept, _, condition in ranked if kept < self.cells]
         if not rest:
             return None
         ranges = [condition for condition in rest if condition[1].mask is None]
         if ranked[0][0] > SCAN_SHARE * self.cells and len(ranges) > 1:
-            keep = _meets(self.codes[ranges[0][0]], ranges[0][1])
-            for index, allowed in ranges[1:]:
-                keep &= _meets(self.codes[index], allowed)
-            positions: Codes = keep.nonzero()[0]
+            positions = self._scan(ranges)
             rest = [condition for condition in rest if condition[1].mask is not None]
         else:
             positions = self._look_up(*rest.pop(0))
@@ -96,6 +97,12 @@ class Relation:
             keep = _meets(self.codes[index].take(positions), allowed)
             positions = positions.take(keep.nonzero()[0])
         return positions
+
+    def _scan(self, conditions: list[Condition]) -> Codes:
+        keep = _meets(self.codes[conditions[0][0]], conditions[0][1])
+        for index, allowed in conditions[1:]:
+            keep &= _meets(self.codes[index], allowed)
+        return keep.nonzero()[0]
 
     def _kept(self, index: int, allowed: Allowed) -> int:
         if allowed.mask is not None:
@@ -114,7 +121,7 @@ class Relation:
     def _narrow(self, wanted: frozenset[int]) -> "Relation":
         indices = tuple(sorted(wanted))
         sizes = tuple(self.sizes[index] for index in indices)
-        if prod(sizes) > min(self.cells // 2, 1 << 15):
+        if self.cells <= SMALL or prod(sizes) > min(self.cells // 2, 1 << 15):
             return self
         whole = Sparse(indices, sizes, [self.codes[index] for index in indices], self.counts)
         marginal = project(whole, indices)
@@ -123,12 +130,15 @@ class Relation:
 
 
 def _meets(codes: Codes, allowed: Allowed) -> NDArray[np.bool_]:
-    if allowed.mask is not None:
-        return allowed.mask.take(codes)
-    if allowed.start == 0:
-        return codes < allowed.stop
+    start, stop, mask, _ = allowed
+    if mask is not None:
+        return mask.take(codes)
+    if stop - start == 1:
+        return np.equal(codes, start)
+    if start == 0:
+        return codes < stop
     # Unsigned codes below the range wrap around, so one comparison tests both ends.
-    return codes - allowed.start < allowed.stop - allowed.start
+    return codes - start < stop - start
 
 
 def _compact(codes: Codes, size: int) -> Codes:

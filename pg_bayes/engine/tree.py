@@ -13,10 +13,7 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Index, Sparse, Values
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.plan import contract
-from pg_bayes.engine.relation import Allowed, Condition, Relation
-
-# Below this many cells, narrowing a node's work costs more than the work.
-SMALL = 4096
+from pg_bayes.engine.relation import SMALL, Allowed, Condition, Relation
 
 
 class Key(NamedTuple):

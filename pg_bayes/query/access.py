@@ -6,7 +6,7 @@ transaction has ended and the role and its settings are the same, and for a seco
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from time import monotonic
 from typing import Any
 
@@ -15,9 +15,9 @@ from pg_bayes.errors import Forbidden, NoModel, Unanswerable
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
 from pg_bayes.query.model import Model
-from pg_bayes.query.syntax import Expr, column
+from pg_bayes.query.quick import Spellings
 from pg_bayes.store.catalog import describe_table
-from pg_bayes.store.database import Database, array, identifier
+from pg_bayes.store.database import Database, array
 
 MAX_MODELS = 16
 MAX_AGE = 1.0  # seconds
@@ -55,6 +55,9 @@ _SYNTAX = frozenset({"coalesce", "nullif", "greatest", "least", "grouping", "all
 _LASTING = frozenset({"date_trunc", "date_part", "extract", "timezone", "date", "length", "concat"})
 
 
+_spellings = lru_cache(MAX_MODELS)(Spellings)
+
+
 @dataclass
 class Access:
     """A model, as one role may use it."""
@@ -69,10 +72,8 @@ class Access:
         return self.readable & self.intact
 
     @cached_property
-    def spellings(self) -> dict[str, Expr]:
-        """The usable columns, by each way to write them."""
-        quoted = {identifier(name): column(name) for name in self.usable}
-        return quoted | {name: column(name) for name in self.usable.intersection(self.unquoted)}
+    def spellings(self) -> Spellings:
+        return _spellings(self.usable, self.usable.intersection(self.unquoted))
 
     def require(self, names: set[str]) -> None:
         """Refuse a question about columns that the role may not read or the model lacks."""

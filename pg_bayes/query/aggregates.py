@@ -27,10 +27,13 @@ class Grouping(NamedTuple):
 def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
     """Work out the aggregates. Those that expand share one contraction."""
     expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
-    squares = bounded and not model.inference.knows_each_row(
+    measures = [measure for e in expansions if e for measure in e.measures]
+    squares = [measure for e in expansions if e for measure in e.squares] if bounded else []
+    if squares and not model.inference.knows_each_row(
         frozenset([model.domains[name].number for name in question.columns()])
-    )
-    measures = list({m: None for e in expansions if e for m in e.measures(squares)})
+    ):
+        measures += squares
+    measures = list(dict.fromkeys(measures))
     groups = Groups(model, question.where, [question.keys[key] for key in keys], measures, bounded)
     means = dict(zip(measures, groups.parcels.means, strict=True))
     results = [

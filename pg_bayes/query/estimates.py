@@ -1,5 +1,6 @@
 """An aggregate's value in each group, with the bounds that it lies within."""
 
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Estimate(NamedTuple):
     def texts(self, side: int, groups: Codes) -> list[str | None]:
         """Some groups' values (side 0), lows (1) or highs (2), as PostgreSQL reads them."""
         numbers = self.numbers[side].take(groups)
-        if self.type == INT8 and np.abs(numbers).max(initial=0) < 2**62:
+        if self.type == INT8 and numbers @ numbers < 2.0**124:
             return blank(
                 list(map(str, np.rint(numbers).astype(np.int64).tolist())), self.taken, groups
             )
@@ -60,7 +61,7 @@ class Estimate(NamedTuple):
             numbers = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
         pattern = "%.15g" if self.scale is None or self.scale > 15 else f"%.{self.scale}f"
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
-        if not np.isfinite(numbers).all():
+        if not isfinite(numbers @ numbers):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]
         return blank(texts, self.taken, groups)
 

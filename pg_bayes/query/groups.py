@@ -68,6 +68,12 @@ class Grouper:
         return self._known[1].take(self._known[0].searchsorted(flat))
 
 
+def _grouper(model: Model, expr: Expr) -> Grouper:
+    if len(columns(expr)) > 1:
+        return Grouper(model, expr)  # its classes are those of one statement's rows
+    return model.remember(("grouper", expr), [expr], lambda: Grouper(model, expr))
+
+
 class Groups:
     """The groups that may have rows, in order. Without keys there is always one.
 
@@ -84,13 +90,13 @@ class Groups:
     ) -> None:
         self.model = model
         self.where = where
-        self.groupers = [Grouper(model, key) for key in keys]
+        self.groupers = [_grouper(model, key) for key in keys]
         self.bounded = bounded
         self._sparse: Codes | None = None
         self._slots = 1
         self.parcels = self.collect(measures=measures)
         if self.parcels.slots is None:
-            self.rows = self.parcels.rows.sum(keepdims=True)
+            self.rows = np.add.reduce(self.parcels.rows, keepdims=True)
         else:
             rows = add_up(self.parcels.slots, self.parcels.rows, self._slots)
             self._occupied = rows.nonzero()[0]
@@ -143,7 +149,7 @@ class Groups:
     def total(self, parcels: Parcels, values: Values) -> Values:
         """Add up something of each parcel, by group."""
         if parcels.slots is None:
-            return np.asarray(values.sum(keepdims=True))
+            return np.asarray(np.add.reduce(values, keepdims=True))
         return add_up(parcels.slots, values, self._slots).take(self._occupied)
 
     def of(self, parcels: Parcels) -> Codes:
@@ -156,9 +162,9 @@ class Groups:
 
     def slack(self, parcels: Parcels, doubt: Values | None = None) -> Values | None:
         """How many rows each group may gain or lose in the spans that the query cuts through."""
-        doubts = [part for part in (parcels.doubts, doubt) if part is not None]
-        if not doubts or not self.bounded:
+        if (parcels.doubts is None and doubt is None) or not self.bounded:
             return None
+        doubts = [part for part in (parcels.doubts, doubt) if part is not None]
         slack = self.total(parcels, parcels.rows * sum(doubts))
         # A span that a key cuts is counted in one group, and may belong to the next.
         crossing = any(grouper.cut for grouper in self.groupers)

@@ -1,5 +1,6 @@
 """COUNT, SUM and AVG: totals over parcels, and how far chance and bias may move them."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -30,21 +31,23 @@ from pg_bayes.query.syntax import Expr, both, columns
 Sum = list[tuple[float, Measure]]
 
 
-class Expansion(NamedTuple):
+@dataclass
+class Expansion:
     """An aggregate's argument, as the measures whose means give its moments."""
 
     present: Sum | None  # None where it is never NULL
     value: Sum | None  # None for a count
     square: Sum | None
-    doubt: Sum  # the rows in spans that its own conditions cut through
+    doubt: Sum | None  # the rows in spans that its own conditions cut through
     type: int = INT8
     scale: int | None = 0
     low: float = 0.0
     high: float = 1.0
 
-    def measures(self, squares: bool) -> list[Measure]:
-        sums = self.present, self.value, self.square if squares else None, self.doubt
-        return [measure for terms in sums for _, measure in terms or () if measure.vectors]
+    def __post_init__(self) -> None:
+        sums = self.present, self.value, self.doubt
+        self.measures = [m for terms in sums for _, m in terms or () if m.vectors]
+        self.squares = [m for _, m in self.square or () if m.vectors]
 
 
 class Moments(NamedTuple):
@@ -56,7 +59,7 @@ class Moments(NamedTuple):
     doubt: Values | None
 
 
-EVERY_ROW = Expansion(None, None, None, [])
+EVERY_ROW = Expansion(None, None, None, None)
 
 
 def expand(model: Model, aggregate: Aggregate) -> Expansion | None:
@@ -74,21 +77,23 @@ def from_expansion(
     groups: Groups, function: str, expansion: Expansion, means: dict[Measure, Values]
 ) -> Estimate:
     """Estimate from the means in the groups' own parcels."""
+    if expansion is EVERY_ROW:
+        return Estimate(groups.sizes, None, INT8, 0)
 
     def add(terms: Sum | None) -> Values | None:
-        if terms is None or any(m.vectors and m not in means for _, m in terms):
+        if terms is None:
             return None
         if len(terms) == 1 and terms[0][0] == 1 and terms[0][1].vectors:
-            return means[terms[0][1]]
+            return means.get(terms[0][1])
+        if any(measure.vectors and measure not in means for _, measure in terms):
+            return None  # squares that were not asked for
         total = np.zeros(len(groups.parcels.rows))
         for coefficient, measure in terms:
             total += coefficient * means[measure] if measure.vectors else coefficient
         return total
 
-    present, value, square, doubt = map(add, (*expansion[:3], expansion.doubt or None))
-    return _estimate(
-        groups, groups.parcels, function, Moments(present, value, square, doubt), expansion
-    )
+    sums = expansion.present, expansion.value, expansion.square, expansion.doubt
+    return _estimate(groups, groups.parcels, function, Moments(*map(add, sums)), expansion)
 
 
 def from_values(groups: Groups, aggregate: Aggregate) -> Estimate:
@@ -112,7 +117,7 @@ def evaluate(groups: Groups, aggregate: Aggregate) -> tuple[Parcels, Moments, Ex
     polynomials.require_number(kind)
     square = None if deviations is None else values * values + deviations * deviations
     exact = kind not in (FLOAT4, FLOAT8)
-    expansion = Expansion(None, None, None, [], kind, scale if exact else None, -np.inf, np.inf)
+    expansion = Expansion(None, None, None, None, kind, scale if exact else None, -np.inf, np.inf)
     return parcels, Moments(known, values, square, None), expansion
 
 
@@ -200,10 +205,10 @@ def _measures(terms: list[Term]) -> Sum:
     return [(term.coefficient, term.measure()) for term in terms]
 
 
-def _doubts(terms: list[Term]) -> Sum:
+def _doubts(terms: list[Term]) -> Sum | None:
     cut: dict[int, Values] = {}
     for term in terms:
         for column, shares in term.shares.items():
             if (partial := (shares > 0) & (shares < 1)).any():
                 cut[column] = np.maximum(cut.get(column, 0.0), partial)
-    return [(1.0, Measure({column: vector})) for column, vector in cut.items()]
+    return [(1.0, Measure({column: vector})) for column, vector in cut.items()] or None

@@ -5,10 +5,12 @@ For anything else, and for anything that PostgreSQL might reject, it gives None.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 
+from pg_bayes.engine.memo import Memo
 from pg_bayes.query.question import Aggregate, Query, Question
-from pg_bayes.query.syntax import Expr
+from pg_bayes.query.syntax import Expr, column
+from pg_bayes.store.database import identifier
 
 MAX_LENGTH = 4000
 
@@ -38,12 +40,25 @@ _END = re.compile(
 )
 _NAMES = re.compile(_NAME, _FLAGS)
 
-# How each column may be spelled, in lower case unless it is quoted.
-Spellings = Mapping[str, Expr]
 Output = tuple[str | None, str | None, str | None, str | None]
 
 
-def head(text: str) -> tuple[list[Output], str, bool, int] | None:
+class Spellings:
+    """The columns that a role may use, by each way to write them, and what was read before."""
+
+    def __init__(self, names: Iterable[str], unquoted: Iterable[str]) -> None:
+        self._columns = {identifier(name): column(name) for name in names}
+        self._columns |= {name: column(name) for name in unquoted}
+        self.queries: Memo[tuple[tuple[Output, ...], str], Query | None] = Memo(
+            lambda parts: _unfiltered(*parts, self), limit=1024
+        )
+
+    def column(self, name: str) -> Expr | None:
+        folds = name.isascii() and name[:1] != '"'
+        return self._columns.get(name.lower() if folds else name)
+
+
+def head(text: str) -> tuple[tuple[Output, ...], str, bool, int] | None:
     """A query's outputs, its table, whether a filter follows, and where the rest begins."""
     found = _SELECT.match(text) if len(text) < MAX_LENGTH else None
     outputs: list[Output] = []
@@ -51,12 +66,12 @@ def head(text: str) -> tuple[list[Output], str, bool, int] | None:
         function, argument, name, alias, table, where = found.groups()
         outputs.append((function, argument, name, alias))
         if table:
-            return outputs, table, bool(where), found.end()
+            return tuple(outputs), table, bool(where), found.end()
     return None
 
 
 def query(
-    text: str, outputs: list[Output], filtered: bool, position: int, spellings: Spellings
+    text: str, outputs: tuple[Output, ...], filtered: bool, position: int, spellings: Spellings
 ) -> Query | None:
     """The rest of a query whose `head` is known."""
     where = None
@@ -65,9 +80,14 @@ def query(
     end = _END.fullmatch(text, position)
     if not end or (filtered and not where):
         return None
+    found = spellings.queries[outputs, end[1] or ""]
+    return found and Query(Question(where, *found.question[1:]), found.names, found.outputs)
+
+
+def _unfiltered(outputs: tuple[Output, ...], groups: str, spellings: Spellings) -> Query | None:
     keys: list[Expr] = []
-    for name in _NAMES.findall(end[1] or ""):
-        if not (key := column(name, spellings)):
+    for name in _NAMES.findall(groups):
+        if not (key := spellings.column(name)):
             return None
         if key not in keys:
             keys.append(key)
@@ -75,12 +95,12 @@ def query(
     aggregates: list[Aggregate] = []
     for function, argument, name, alias in outputs:
         if function:
-            function, operand = function.lower(), column(argument or "", spellings)
+            function, operand = function.lower(), spellings.column(argument or "")
             if not operand and (function, argument) != ("count", "*"):
                 return None
             references.append(Expr("aggregate", str(len(aggregates))))
             aggregates.append(Aggregate(function, operand))
-        elif (key := column(name or "", spellings)) in keys:
+        elif (key := spellings.column(name or "")) in keys:
             references.append(Expr("key", str(keys.index(key))))
             function = key.name
         else:
@@ -88,7 +108,7 @@ def query(
         if alias and len(alias.encode()) > 63:
             return None
         names.append(function if not alias else alias[1:-1] if alias[0] == '"' else alias.lower())
-    question = Question(where, tuple(keys), (tuple(range(len(keys))),), tuple(aggregates))
+    question = Question(None, tuple(keys), (tuple(range(len(keys))),), tuple(aggregates))
     return Query(question, names, tuple(references))
 
 
@@ -100,18 +120,11 @@ def condition(text: str, spellings: Spellings) -> Expr | None:
     return None if text[position:].strip(" \t\r\n") else where
 
 
-def column(name: str, spellings: Spellings) -> Expr | None:
-    """The column of that spelling."""
-    return spellings.get(name) or (
-        spellings.get(name.lower()) if name.isascii() and name[:1] != '"' else None
-    )
-
-
 def _conjunction(text: str, position: int, spellings: Spellings) -> tuple[Expr | None, int]:
     conjuncts = []
     while found := _CONJUNCT.match(text, position):
         name, operator, value, low, high, listed, more = found.groups()
-        if not (subject := column(name, spellings)):
+        if not (subject := spellings.column(name)):
             break
         if operator:
             conjuncts.append(Expr("operator", operator, (subject, _literal(value))))

@@ -57,7 +57,7 @@ class Session:
         if function != "count" and not (expression or "").strip():
             raise InvalidInput("the expression is empty", "Name a column, as in 'distance'.")
         condition = condition if condition and condition.strip() else None
-        argument = quick.column(expression, access.spellings) if expression else None
+        argument = access.spellings.column(expression) if expression else None
         where = quick.condition(condition, access.spellings) if condition else None
         if bool(argument) == bool(expression) and bool(where) == bool(condition):
             question = Question(where, (), ((),), (Aggregate(function, argument),))
