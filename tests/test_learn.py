@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import psycopg
 import pytest
+from examiner import Examiner, q_error, relative_error
 from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.errors import InvalidInput, SetupError
 from pg_bayes.learn import scan, survey
-from pg_bayes.learn.draw import Examiner, q_error, relative_error
 from pg_bayes.model.format import dump
 from pg_bayes.model.inference import Inference
 

@@ -1,6 +1,7 @@
 """The database interface, over SPI."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import plpy
@@ -35,13 +36,13 @@ class ServerDatabase:
 
     def check(self, sql: str) -> None:
         try:
-            plpy.prepare(sql)
+            plpy.prepare(_encoded(sql))
         except plpy.SPIError as error:
             raise _translate(error) from None
 
     def describe(self, sql: str) -> list[tuple[str, int]]:
         try:
-            result = plpy.execute(sql)
+            result = plpy.execute(_encoded(sql))
         except plpy.SPIError as error:
             raise _translate(error) from None
         return list(zip(result.colnames(), result.coltypes(), strict=True))
@@ -65,7 +66,21 @@ class ServerDatabase:
 
 def _plan(sql: str, parameters: tuple[Parameter, ...]) -> Any:
     types = ["pg_catalog.bytea" if isinstance(p, bytes) else "pg_catalog.text" for p in parameters]
-    return plpy.prepare(sql, types)
+    return plpy.prepare(_encoded(sql), types)
+
+
+def _encoded(sql: str) -> str:
+    if sql.isascii() or _takes_utf8():
+        return sql
+    from pg_bayes.backend.encoding import as_ascii  # sqlglot is slow to import
+
+    return as_ascii(sql)
+
+
+@cache
+def _takes_utf8() -> bool:
+    (row,) = plpy.execute("SELECT pg_catalog.getdatabaseencoding() AS name")
+    return row["name"] in ("UTF8", "SQL_ASCII")
 
 
 def _translate(error: Any) -> Error:

@@ -1,7 +1,9 @@
 """Rows for bn_rows(), matched by position to columns that only the caller's SQL knows."""
 
+import re
 from collections.abc import Iterable, Iterator
-from typing import NoReturn
+from functools import cached_property
+from typing import Any, NoReturn
 
 import plpy
 
@@ -9,6 +11,8 @@ from pg_bayes.errors import Error, InvalidInput
 
 # PL/Python puts an exception's name before its message.
 _Failure = type("pg_bayes", (plpy.Error,), {"__module__": "builtins"})
+_ARRAY_PARTS = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|[^{},]+', re.DOTALL)
+_BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
 def fail(error: Error) -> NoReturn:
@@ -18,6 +22,46 @@ def fail(error: Error) -> NoReturn:
     raise failure from None
 
 
+class _Cell(str):
+    """A value's text. For a boolean, a bytea or an array, PL/Python wants more than text."""
+
+    wrong: list[str]  # its record's list of what could not be read
+
+    def __bool__(self) -> bool:
+        if (found := _BOOLEANS.get(self)) is None:
+            self.wrong.append(f'"{self!s}" is not a boolean')
+        return bool(found)
+
+    def __bytes__(self) -> bytes:
+        text = str(self)
+        return bytes.fromhex(text[2:]) if text.startswith("\\x") else text.encode()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+    @cached_property
+    def _items(self) -> list[Any]:
+        if not self.endswith("}") or self.startswith("{{"):
+            self.wrong.append(f'"{self!s}" is not an array of one dimension')
+            return []
+        texts = (part for part in _ARRAY_PARTS.findall(self.partition("{")[2]) if part != "}")
+        return [
+            None
+            if text == "NULL"
+            else _cell(re.sub(r'\\(.)|"', r"\1", text, flags=re.S), self.wrong)
+            for text in texts
+        ]
+
+
+def _cell(text: str, wrong: list[str]) -> _Cell:
+    cell = _Cell(text)
+    cell.wrong = wrong
+    return cell
+
+
 class _Record(dict[str, str | None]):
     """PL/Python asks a row for each listed column by name, and this gives it the next value."""
 
@@ -25,10 +69,12 @@ class _Record(dict[str, str | None]):
         super().__init__(_bounds=bounds, _source=source)
         self.cells = values
         self.asked = 0
+        self.wrong: list[str] = []
 
     def __missing__(self, name: str) -> str | None:
         self.asked += 1
-        return self.cells[self.asked - 1] if self.asked <= len(self.cells) else None
+        text = self.cells[self.asked - 1] if self.asked <= len(self.cells) else None
+        return None if text is None else _cell(text, self.wrong)
 
 
 def records(rows: Iterable[tuple[list[str | None], str | None]], source: str) -> Iterator[_Record]:
@@ -36,10 +82,9 @@ def records(rows: Iterable[tuple[list[str | None], str | None]], source: str) ->
     for values, bounds in rows:
         yield (record := _Record(values, bounds, source))
         if record.asked != len(values):
-            fail(
-                InvalidInput(
-                    f"the query has {len(values)} columns, but AS lists {record.asked}",
-                    "List each of the query's columns, then _bounds and _source if you want them.",
-                    "42804",
-                )
+            record.wrong.insert(
+                0, f"the query has {len(values)} columns, but AS lists {record.asked}"
             )
+        if record.wrong:
+            hint = "List each of the query's columns with its type, and _bounds or _source at will."
+            fail(InvalidInput(record.wrong[0], hint, "42804"))

@@ -44,6 +44,8 @@ def train(
     with open_client(dsn) as client:
         names = None if columns is None else _column_names(columns)
         for table in tables:
+            client.check_trainable(table)  # all of them, before the long work on any
+        for table in tables:
             train_with_progress(client, table, columns=names, **options)
 
 
@@ -101,7 +103,8 @@ def drop(table: str, dsn: str | None) -> None:
     click.echo(f"Dropped the model of {table}.")
 
 
-@click.command()
+# A query that begins with a comment is no option.
+@click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("sql")
 @click.option("--max-error", type=float, help="The error to accept, as a share: 0.1, or inf.")
 @click.option("--fallback/--no-fallback", default=True, help="Whether the exact query may run.")
@@ -134,7 +137,7 @@ def query(
     names = list(rows[0])[:-2]
     print_table(names, [[_cell(row, name) for name in names] for row in rows])
     source = "the model" if rows[0]["_source"] == "model" else "the exact query"
-    click.echo(f"{len(rows):,} {'row' if len(rows) == 1 else 'rows'}, from {source}.")
+    click.echo(f"{_some(len(rows), 'row')}, from {source}.")
 
 
 def open_client(dsn: str | None) -> "Client":
@@ -156,12 +159,17 @@ def train_with_progress(client: "Client", table: str, **options: Any) -> "Traine
         trained = client.train(table, progress=progress, **options)
     model, held = trained.model, ", held exactly" if trained.exact else ""
     click.echo(
-        f"Trained {model.relation}: {model.rows:,} rows and {len(model.columns)} columns"
+        f"Trained {model.relation}: {_some(model.rows, 'row')}"
+        f" and {_some(len(model.columns), 'column')}"
         f" in {format_size(model.bytes)}{held}, in {time.perf_counter() - start:.1f} s."
     )
     for name, reason in trained.left_out.items():
         click.echo(f"  Left out {name}: {reason}.")
     return trained
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _column_names(text: str) -> list[str]:
@@ -174,7 +182,7 @@ def _column_names(text: str) -> list[str]:
 
 def _cell(row: dict[str, Any], name: str) -> str:
     value, ends = row[name], (row["_bounds"] or {}).get(name)
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    text = "NULL" if value is None else value if isinstance(value, str) else json.dumps(value)
     if not ends or ends[0] == ends[1]:
         return text
     return f"{_short(text)} ({_short(ends[0])} to {_short(ends[1])})"

@@ -18,7 +18,9 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[str]], title: str 
     """Print rows, with numbers to the right. Nothing is cut off or wrapped in a pipe."""
     table = Table(title=_text(title), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     for number, name in enumerate(names):
-        numeric = all(_NUMBER.fullmatch(row[number]) for row in rows if row[number])
+        numeric = all(
+            _NUMBER.fullmatch(row[number]) for row in rows if row[number] not in ("", "NULL")
+        )
         table.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(_text, row))

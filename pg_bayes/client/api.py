@@ -56,6 +56,10 @@ class Client:
         oid = self._oid(table)
         return train(self._db, self._transaction, oid, options, progress or (lambda *_: None))
 
+    def check_trainable(self, table: str) -> None:
+        """Raise an error unless the table exists and this role owns it."""
+        models.require_owner(self._db, describe_table(self._db, self._oid(table)))
+
     def models(self) -> list[models.ModelInfo]:
         """The models that this role may read."""
         return models.list_models(self._db)
@@ -65,13 +69,13 @@ class Client:
         models.drop(self._db, describe_table(self._db, self._oid(table)))
 
     def query(
-        self, sql: str, max_error: float | None = None, fallback: bool = True
+        self, sql: str, max_error: float | str | None = None, fallback: bool = True
     ) -> list[dict[str, Any]]:
         """The rows that bn_aqp() gives, each with its `_bounds` and `_source`."""
         return [json.loads(row) for row in self.query_json(sql, max_error, fallback)]
 
     def query_json(
-        self, sql: str, max_error: float | None = None, fallback: bool = True
+        self, sql: str, max_error: float | str | None = None, fallback: bool = True
     ) -> list[str]:
         """Those rows as JSON text, in which a numeric keeps all its digits."""
         found = self._session.answer(sql, max_error, fallback)

@@ -60,4 +60,7 @@ def translate(error: psycopg.Error) -> Error:
 def _encode(sql: str) -> bytes:
     if "\0" in sql:  # libpq would end the statement there
         raise InvalidInput("the SQL holds a NUL character", "Remove it.", "22021")
-    return sql.encode(errors="surrogateescape")
+    try:
+        return sql.encode()
+    except UnicodeEncodeError:
+        raise InvalidInput("the SQL is not valid text", "Save it as UTF-8.", "22021") from None

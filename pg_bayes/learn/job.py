@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from pg_bayes.errors import InvalidInput
+from pg_bayes.learn.calibrate import calibrate
+from pg_bayes.learn.fit import size_of
 from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.train import Options, learn
+from pg_bayes.model.network import Network
 from pg_bayes.store import models
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
@@ -19,6 +23,11 @@ _SETTINGS = {
     "standard_conforming_strings": "on",
     "array_nulls": "on",
 }
+_OBSTACLES = """
+SELECT relpersistence OPERATOR(pg_catalog.=) 't' AS temporary,
+    pg_catalog.current_setting('transaction_read_only')::pg_catalog.bool AS read_only
+FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
+"""
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,14 @@ def train(
     """Learn a table's model and put it in the place of the one before."""
     table = describe_table(db, oid)
     models.require_owner(db, table)
-    if db.rows(_IS_TEMPORARY, str(oid))[0][0]:
+    ((temporary, read_only),) = db.rows(_OBSTACLES, str(oid))
+    if read_only:
+        raise InvalidInput(
+            "this connection is read-only, and cannot store a model",
+            "Train on the primary server, with default_transaction_read_only off.",
+            "25006",
+        )
+    if temporary:
         raise InvalidInput(
             f"{table.name} is a temporary table", "Copy it to an ordinary one first.", "42809"
         )
@@ -53,19 +69,21 @@ def train(
         ((read_at,),) = db.rows("SELECT now()::text")
         seen = models.footprint(db, table)
         _configure(db, {"row_security": "off"})  # a policy that hides rows now raises an error
-        learned = learn(db, describe_table(db, oid), options, progress)
+        table = describe_table(db, oid)
+        learned = learn(db, table, options, progress)
+    network = learned.network
+    _annotate(network, calibrate(db, table, network, learned.sample, progress), options.max_size)
     with transaction():
         _configure(db, _SETTINGS)
-        models.save(db, table, learned.network, asdict(options), seen, read_at)
-    network = learned.network
-    exact = len(network.families) <= 1 and not any(column.spans for column in network.columns)
-    return Trained(models.list_models(db, oid)[0], learned.left_out, exact)
+        models.save(db, table, network, asdict(options), seen, read_at)
+    return Trained(models.list_models(db, oid)[0], learned.left_out, network.exact)
 
 
-_IS_TEMPORARY = (
-    "SELECT relpersistence OPERATOR(pg_catalog.=) 't' FROM pg_catalog.pg_class"
-    " WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid"
-)
+def _annotate(network: Network, notes: dict[str, Any], max_size: int) -> None:
+    """Keep as much of the notes as fits. Without its calibration, a model has wide bounds."""
+    for network.notes in (notes, {"error": notes["error"]}, {}):
+        if size_of(network) <= max_size:
+            return
 
 
 def _configure(db: Database, settings: dict[str, str]) -> None:

@@ -86,4 +86,9 @@ def _choose_columns(
             )
     wanted = [a for a in table.attributes if names is None or a.name in names]
     left_out = {a.name: f"type {a.declared_type} is not supported" for a in wanted if not a.kind}
+    if names is not None and len(left_out) == len(wanted):
+        raise InvalidInput(
+            f"none of the chosen columns of {table.name} can be modelled",
+            "Choose columns of numbers, texts, times, booleans, UUIDs or enums.",
+        )
     return [attribute for attribute in wanted if attribute.kind], left_out

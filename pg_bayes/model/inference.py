@@ -81,6 +81,10 @@ class Inference:
         """The families that a question about some columns passes through."""
         return self._subtrees[columns]
 
+    def holders(self, column: int) -> frozenset[int]:
+        """The families that hold a column's states."""
+        return self._holders[column]
+
     def knows_each_row(self, columns: frozenset[int]) -> bool:
         """Whether one family holds these columns with all their values, so answers are exact."""
         return self._known[columns]

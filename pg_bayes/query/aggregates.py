@@ -7,6 +7,7 @@ import numpy as np
 
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear
+from pg_bayes.query.clipping import clipped
 from pg_bayes.query.estimates import HALF_A_ROW, Estimate, Pick
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.groups import Groups
@@ -26,6 +27,7 @@ class Grouping(NamedTuple):
 
 def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
     """Work out the aggregates. Those that expand share one contraction."""
+    model = clipped(model, question)
     expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
     measures = [measure for e in expansions if e for measure in e.measures]
     squares = [measure for e in expansions if e for measure in e.squares] if bounded else []
@@ -49,7 +51,12 @@ def total(model: Model, question: Question) -> float | None:
     """The one aggregate of a question without keys, and no bounds."""
     if question.aggregates == _COUNT_ALL:
         parts = alternatives(model, question.where)
-        if len(parts) == 1 and not parts[0].joint:  # the commonest call needs no more than this
+        # The commonest call needs no more than this.
+        if (
+            len(parts) == 1
+            and not parts[0].joint
+            and all(a.shares is None for a in parts[0].allowed.values())
+        ):
             shape = Shape(frozenset(parts[0].allowed), (), frozenset())
             return round(float(np.add.reduce(model.tally(shape, parts[0].allowed, (), ()).rows)))
     with np.errstate(all="ignore"):

@@ -1,16 +1,19 @@
 """A modelled column as a query sees it: its states, with the type that the catalog gives them."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, time, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
+from math import ceil, floor, inf, nextafter
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes
+from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.column import NUMBERS, ORDERED, TIMES, Column, Kind
 from pg_bayes.store.catalog import Attribute
@@ -33,7 +36,17 @@ class Domain:
     span falls part of the way through its state.
     """
 
-    def __init__(self, number: int, column: Column, attribute: Attribute) -> None:
+    def __init__(
+        self,
+        number: int,
+        column: Column,
+        attribute: Attribute,
+        window: range | None = None,
+        shares: Values | None = None,
+    ) -> None:
+        """A clipped column has a `window` of states that matter, and `shares` of their rows."""
+        self.shares = shares
+        self._window = range(len(column.values)) if window is None else window
         self.number = number
         self.column = column
         self.attribute = attribute
@@ -52,9 +65,21 @@ class Domain:
         return [*self.column.values, None]
 
     @cached_property
+    def states(self) -> Codes:
+        """The states that expressions are evaluated on, with NULL last."""
+        return np.append(np.arange(self._window.start, self._window.stop), self.null)
+
+    @cached_property
+    def places(self) -> Codes:
+        """Each state's place among those. The others, which no row has, get NULL's."""
+        places = np.full(self.null + 1, len(self.states) - 1)
+        places[self.states] = np.arange(len(self.states))
+        return places[: self.size]
+
+    @cached_property
     def lows(self) -> str:
-        """`texts` as an array."""
-        return array(self.texts)
+        """The `texts` of the `states`, as an array."""
+        return self.literal(self.states)
 
     @cached_property
     def top_texts(self) -> list[str | None]:
@@ -63,8 +88,8 @@ class Domain:
 
     @cached_property
     def highs(self) -> str:
-        """`top_texts` as an array."""
-        return array(self.top_texts)
+        """Likewise for `top_texts`."""
+        return array(map(self.top_texts.__getitem__, self.states.tolist()))
 
     def literal(self, states: Codes) -> str:
         """Some states' values as an array."""
@@ -95,13 +120,51 @@ class Domain:
         low, high = keys[stop - 1], self.key(high_text)
         if key > high:
             return stop, stop
-        if self.kind in TIMES:
-            low, key, high = map(datetime.fromisoformat, (low, key, high))
-        through = float((key - low) / (high - low)) if high > low else 0.0
+        if (after := self.nearest(key, 1, False)) != key:  # no value can be equal to it
+            return (self.locate(after)[0],) * 2
+        through = float(_between(low, key) / _between(low, high)) if high > low else 0.0
         begin = stop - 1 + through * (1 - 1 / distinct)
         return (start if start < stop - 1 else begin), (
             stop if key == high else begin + 1 / distinct
         )
+
+    def nearest(self, key: Any, direction: int, strict: bool) -> Any:
+        """The first key from this one up (1) or down (-1) that a value of the column can have."""
+        if self.kind in TIMES:
+            moment = datetime.fromisoformat(key)
+            if self.kind != Kind.DATE:
+                return self._time(moment + strict * direction * timedelta.resolution)
+            late = moment.time() != time()
+            days = direction > 0 if late else strict * direction
+            return self._time(moment + timedelta(days))
+        if self.kind == Kind.DOUBLE:
+            return nextafter(key, direction * inf) if strict else key
+        if self.kind == Kind.REAL:
+            near = np.float32(key)
+            short = (float(near) - key) * direction < 0 or (strict and float(near) == key)
+            return float(np.nextafter(near, np.float32(direction * inf)) if short else near)
+        unit = Decimal(1).scaleb(-self._decimals)
+        steps = (ceil if direction > 0 else floor)(Fraction(key) / Fraction(unit))
+        steps += direction * (strict and steps * Fraction(unit) == key)
+        return Decimal(f"{steps}e-{self._decimals}") if self._decimals else steps
+
+    def text(self, key: Any) -> str:
+        """A key as the text of a value."""
+        text = format(key, "f") if isinstance(key, Decimal) else str(key)
+        return text + "+00" if self.kind == Kind.TIMESTAMPTZ else text
+
+    def probes(self, state: int, count: int) -> list[str]:
+        """Evenly spaced values in a span."""
+        low, high = self.key(self.column.values[state]), self.key(self._spans[state][0])
+        if self.kind in TIMES:
+            start, width = datetime.fromisoformat(low), _between(low, high)
+            if self.kind == Kind.DATE:
+                width += timedelta(1)
+            return [self.text(self._time(start + width * (n + 0.5) / count)) for n in range(count)]
+        width = Decimal(high - low + (self.kind == Kind.INTEGER))
+        keys = (Decimal(low) + width * (2 * n + 1) / (2 * count) for n in range(count))
+        exact = self.kind in (Kind.INTEGER, Kind.NUMERIC)
+        return [self.text(self.nearest(k if exact else float(k), -1, False)) for k in keys]
 
     def find(self, key: str) -> list[tuple[float, float]]:
         """Where the rows that equal a key lie, in any other column."""
@@ -112,6 +175,20 @@ class Domain:
             (begin := state + crc32(key.encode()) % int(distinct) / distinct, begin + 1 / distinct)
             for state, (_, distinct) in self._spans.items()
         ]
+
+    def _time(self, moment: datetime) -> str:
+        if self.kind == Kind.DATE:
+            return moment.date().isoformat()
+        return moment.isoformat(" ").rstrip("0") if moment.microsecond else moment.isoformat(" ")
+
+    @cached_property
+    def _decimals(self) -> int:
+        """A numeric's declared scale, or else more decimals than any stored value has."""
+        if self.kind == Kind.INTEGER:
+            return 0
+        declared = re.fullmatch(r"numeric\(\d+,(\d+)\)", self.attribute.declared_type)
+        stored = max(len(text.partition(".")[2]) for text in self.column.values)
+        return int(declared[1]) if declared else stored + 20
 
     @cached_property
     def _spans(self) -> dict[int, tuple[str, float]]:
@@ -149,6 +226,12 @@ class Domain:
         ):
             self.require_whole("a comparison")
         return [self.key(text) for text in values], first, last
+
+
+def _between(low: Any, high: Any) -> Any:
+    if isinstance(low, str):
+        return datetime.fromisoformat(high) - datetime.fromisoformat(low)
+    return high - low
 
 
 def _unpadded(text: str) -> Any:

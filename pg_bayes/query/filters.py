@@ -30,6 +30,12 @@ def alternatives(model: Model, condition: Expr | None, wanted: bool = True) -> l
     return _split(model, _inwards(condition), wanted)
 
 
+def conjuncts(condition: Expr) -> tuple[Expr, ...]:
+    """The conditions that must all be true."""
+    flat = _inwards(condition)
+    return flat.args if flat.kind == "and" else (flat,)
+
+
 def _split(model: Model, condition: Expr, wanted: bool) -> list[Alternative]:
     if condition.kind not in ("and", "or"):
         return _atom(model, condition, columns(condition), wanted)

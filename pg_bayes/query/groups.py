@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values, add_up
+from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import TooLarge
 from pg_bayes.model.inference import Shape
@@ -197,6 +198,10 @@ class Groups:
         self, alternative: Alternative, keys: list[Key], measures: Sequence[Measure]
     ) -> Parcels:
         allowed, conditions = alternative
+        for column, domain in self.model.clipped.items():
+            if domain.shares is not None and column in allowed:
+                weights = allowed[column].weights(domain.size) * domain.shares
+                allowed = allowed | {column: Allowed.of(weights)}
         joints = [Joint(self.model, condition) for condition in conditions]
         asked = keys + [key for joint in joints for key in joint.keys]
         doubts = [grouper.cut for grouper in self.groupers if grouper.cut] if self.bounded else []

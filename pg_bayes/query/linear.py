@@ -9,7 +9,7 @@ from pg_bayes.engine.factors import Values
 from pg_bayes.engine.tree import Measure
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query import polynomials
-from pg_bayes.query.estimates import Bounded, Estimate
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
 from pg_bayes.query.groups import Groups, Parcels, without_dust
 from pg_bayes.query.joint import Joint
 from pg_bayes.query.model import Model
@@ -104,7 +104,22 @@ def from_values(groups: Groups, aggregate: Aggregate) -> Estimate:
         parcels = groups.collect(both(aggregate.condition, known))
         return _estimate(groups, parcels, "count", Moments(None, None, None, None), EVERY_ROW)
     parcels, moments, expansion = evaluate(groups, aggregate)
-    return _estimate(groups, parcels, aggregate.function, moments, expansion)
+    assert moments.value is not None
+    special = ~np.isfinite(moments.value)
+    expected = groups.total(parcels, parcels.rows * special)
+    # One NaN or infinity decides a sum, so it counts only where a row is likely to have it.
+    unlikely = (expected > 0) & (expected < HALF_A_ROW)
+    if unlikely.any():
+        ignored = special & unlikely.take(groups.of(parcels))
+        moments = Moments(*(None if m is None else np.where(ignored, 0, m) for m in moments))
+    found = _estimate(groups, parcels, aggregate.function, moments, expansion)
+    values, lows, highs = found.numbers
+    if not np.isfinite(values[expected == 0]).all():
+        raise Unanswerable("this sum is too large for a float")
+    if not (doubtful := (expected > 0) & (parcels.chances is not None)).any():
+        return found
+    ends = np.where(doubtful, -np.inf, lows), np.where(doubtful, np.inf, highs)
+    return found._replace(numbers=Bounded(values, *ends))
 
 
 def evaluate(groups: Groups, aggregate: Aggregate) -> tuple[Parcels, Moments, Expansion]:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
@@ -15,7 +17,7 @@ from pg_bayes.errors import DamagedModel
 from pg_bayes.model.calibration import Calibration
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.query.domain import Domain
-from pg_bayes.query.syntax import Expr, sql, walk
+from pg_bayes.query.syntax import Expr, column, form, replace, sql, walk
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, identifier
 
@@ -23,6 +25,7 @@ T = TypeVar("T")
 
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 MAX_REMEMBERED = 512
+MAX_VARIANTS = 8
 POLL_SECONDS = 0.02
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
@@ -59,6 +62,8 @@ class Model:
         self.calibration = Calibration(inference)
         self.domains = Memo(self._domain)
         self._for_statement: dict[Hashable, Any] = {}
+        self.clipped: dict[int, Domain] = {}
+        self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
         self.shapes: list[Shape] = []  # of this statement's contractions
         self._poll_at = 0.0
@@ -83,6 +88,19 @@ class Model:
             self._poll_at = monotonic() + POLL_SECONDS
         self.shapes.append(shape)
         return self.inference.plans[shape].tally(allowed, keys, measures)
+
+    def variant(self, key: Hashable, make: Callable[[], list[Domain]]) -> "Model":
+        """This model with other domains for some columns, and so with its own memory."""
+        if not (found := self._variants.get(key)):
+            if len(self._variants) >= MAX_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            found = self._variants[key] = copy(self)
+            found.clipped = {domain.number: domain for domain in make()}
+            found.domains = Memo(self.domains.__getitem__)
+            found.domains.update({domain.name: domain for domain in found.clipped.values()})
+            found._for_ever, found._for_statement = {}, {}
+        found._for_statement.clear()
+        return found
 
     def remember(self, key: Hashable, parts: Iterable[Expr | None], compute: Callable[[], T]) -> T:
         """Compute something from expressions once, or once a statement if they read the clock."""
@@ -135,6 +153,14 @@ class Model:
         firsts = representatives(ranked, int(ranked.max()) + 1).tolist()
         examples = np.array([order[first] - 1 for first in firsts], np.intp)
         return Classes(numbers, examples, [labels[first] for first in firsts])
+
+    def differs(self, expr: Expr, domain: Domain) -> NDArray[np.bool_]:
+        """For each of a column's `states`, whether an expression differs between its two ends."""
+        top = copy(domain)
+        top.name = "high" if domain.name != "high" else "top"
+        at_top = replace(expr, lambda node: column(top.name) if node.kind == "column" else None)
+        test = form("({} IS DISTINCT FROM {})", expr, at_top)
+        return np.equal(self.truths(test, [(domain, domain.lows), (top, domain.highs)]), TRUE)
 
     def _evaluate(
         self, value: str, summary: str, rows: Rows, ranked: bool = False

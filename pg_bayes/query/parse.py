@@ -55,7 +55,6 @@ _LISTS: dict[type, str] = {
     exp.GroupingSets: "GROUPING SETS",
 }
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_ ]*")
-_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
 Tables = dict[str, tuple[Select, tuple[str, ...]]]
 
@@ -310,7 +309,7 @@ def _name(node: Expression) -> str:
     if not isinstance(node, exp.Identifier):
         raise _refusal(node)
     name: str = node.this.removesuffix(MASK)
-    return name if node.quoted else name.translate(_LOWER)
+    return name if node.quoted else syntax.fold_case(name)
 
 
 def _word(node: Expression | str) -> str:

@@ -122,7 +122,7 @@ def _is_arithmetic(expr: Expr) -> bool:
 def _leaf(
     found: Figures, deviations: Values | None = None, column: int | None = None
 ) -> Polynomial:
-    if found.type not in NUMBER_TYPES or not np.isfinite(found.values).all():
+    if found.type not in NUMBER_TYPES or not (np.abs(found.values) < _LIMITS[FLOAT8]).all():
         raise NotPolynomial
     scale = None if found.type in (FLOAT4, FLOAT8) else found.scale
     known = found.values[found.known > 0]

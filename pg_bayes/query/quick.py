@@ -6,6 +6,7 @@ For anything else, and for anything that PostgreSQL might reject, it gives None.
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from pg_bayes.engine.memo import Memo
 from pg_bayes.query.question import Aggregate, Query, Question
@@ -22,6 +23,7 @@ _CONJUNCT = re.compile(
     rf"""{_}*+ ({_NAME}) {_}*+ (?:
         (<=|>=|<>|=|<|>) {_}*+ ({_LITERAL})
       | BETWEEN {_}++ ({_LITERAL}) {_}++ AND {_}++ ({_LITERAL})
+      | IS {_}++ (NULL | NOT {_}++ NULL) (?![\w$])
       | IN {_}*+ \( {_}*+ ({_LITERAL} (?: {_}*+ , {_}*+ {_LITERAL} )*+ ) {_}*+ \)
     ) (?: {_}++ (AND) {_} )?+""",
     _FLAGS,
@@ -58,22 +60,30 @@ class Spellings:
         return self._columns.get(name.lower() if folds else name)
 
 
-def head(text: str) -> tuple[tuple[Output, ...], str, bool, int] | None:
-    """A query's outputs, its table, whether a filter follows, and where the rest begins."""
+class Head(NamedTuple):
+    """A query up to its table, which says what the names in the rest mean."""
+
+    outputs: tuple[Output, ...]
+    table: str
+    filtered: bool
+    end: int
+
+
+def head(text: str) -> Head | None:
+    """The start of a query."""
     found = _SELECT.match(text) if len(text) < MAX_LENGTH else None
     outputs: list[Output] = []
     while found and (found := _OUTPUT.match(text, found.end())):
         function, argument, name, alias, table, where = found.groups()
         outputs.append((function, argument, name, alias))
         if table:
-            return tuple(outputs), table, bool(where), found.end()
+            return Head(tuple(outputs), table, bool(where), found.end())
     return None
 
 
-def query(
-    text: str, outputs: tuple[Output, ...], filtered: bool, position: int, spellings: Spellings
-) -> Query | None:
-    """The rest of a query whose `head` is known."""
+def query(text: str, start: Head, spellings: Spellings) -> Query | None:
+    """The whole query."""
+    outputs, _, filtered, position = start
     where = None
     if filtered:
         where, position = _conjunction(text, position, spellings)
@@ -123,11 +133,14 @@ def condition(text: str, spellings: Spellings) -> Expr | None:
 def _conjunction(text: str, position: int, spellings: Spellings) -> tuple[Expr | None, int]:
     conjuncts = []
     while found := _CONJUNCT.match(text, position):
-        name, operator, value, low, high, listed, more = found.groups()
+        name, operator, value, low, high, null, listed, more = found.groups()
         if not (subject := spellings.column(name)):
             break
         if operator:
             conjuncts.append(Expr("operator", operator, (subject, _literal(value))))
+        elif null:
+            test = Expr("is", "NULL", (subject,))
+            conjuncts.append(test if len(null) == len("NULL") else Expr("not", "", (test,)))
         elif listed:
             conjuncts.append(Expr("in", "", (subject, *map(_literal, _LITERALS.findall(listed)))))
         else:

@@ -71,6 +71,21 @@ def conjunction(model: Model, parts: tuple[Expr, ...]) -> dict[int, Allowed] | N
     return {domain.number: own.allowed(domain) for domain, own in found.items()}
 
 
+def comparison(model: Model, condition: Expr) -> tuple[Domain, str, Any] | None:
+    """A condition as an ordered column, an operator other than <>, and a constant's key."""
+    if condition.kind != "operator" or condition.name not in COMPARISONS - {"<>"}:
+        return None
+    operator, (left, right) = condition.name, condition.args
+    if left.kind != "column":
+        operator, left, right = _MIRRORED[operator], right, left
+    if left.kind != "column" or not (domain := model.domains[left.name]).ordered:
+        return None
+    key = _key(model, domain, right)
+    # The first and last days have no neighbours that Python can spell.
+    usable = key is not None and (domain.kind not in TIMES or "0001-01-02" < key < "9999-12-30")
+    return (domain, operator, key) if usable else None
+
+
 def ranges(model: Model, domain: Domain, condition: Expr) -> Ranges | None:
     """Where a condition on one column holds."""
     kind, name, args = condition

@@ -1,10 +1,11 @@
 """Answering for one connection, in the server and in the client alike."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.errors import Error, InvalidInput, Unanswerable
+from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import estimate, total
@@ -14,6 +15,7 @@ from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
 from pg_bayes.query.syntax import Expr
 from pg_bayes.query.upper import upper_answer
+from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
 
 DEFAULT_MAX_ERROR = 0.1
@@ -23,6 +25,15 @@ MAX_UNDERSTOOD = 256
 _MISHAPS = ("0A", "22", "2F", "3F", "42", "54")
 
 
+class _Call(NamedTuple):
+    """The arguments of bn_count(), bn_sum() or bn_avg()."""
+
+    oid: int
+    function: str
+    expression: str | None
+    condition: str | None
+
+
 class Session:
     """Gives a model's answer where it can, and otherwise the exact query to run."""
 
@@ -30,7 +41,9 @@ class Session:
         self.db = db
         self.catalog = Catalog(db, loader)
 
-    def answer(self, text: str, max_error: float | None, fallback: bool) -> Answer | Statement:
+    def answer(
+        self, text: str, max_error: float | str | None, fallback: bool
+    ) -> Answer | Statement:
         """What bn_aqp() does."""
         self.catalog.refresh()
         limit = self.limit(max_error)
@@ -53,23 +66,19 @@ class Session:
     ) -> float | None:
         """What bn_count(), bn_sum() and bn_avg() do."""
         self.catalog.refresh()
-        access = self.catalog.tables[oid]
         if function != "count" and not (expression or "").strip():
             raise InvalidInput("the expression is empty", "Name a column, as in 'distance'.")
-        condition = condition if condition and condition.strip() else None
-        argument = access.spellings.column(expression) if expression else None
-        where = quick.condition(condition, access.spellings) if condition else None
-        if bool(argument) == bool(expression) and bool(where) == bool(condition):
-            question = Question(where, (), ((),), (Aggregate(function, argument),))
-        else:
-            question = self._question(access, function, expression, condition)
+        call = _Call(
+            oid, function, expression, condition if condition and condition.strip() else None
+        )
+        access, question = self._recognize_call(call) or self._understand_call(call)
         access.model.begin()
         try:
             return total(access.model, question)
         except Error as error:
             if not is_refusal(error):
                 raise
-            self._statement(access, function, expression, condition)  # PostgreSQL may object first
+            self._statement(call)  # PostgreSQL may object first
             raise as_refusal(error) from None
 
     def recognize(self, text: str) -> tuple[Access, Query] | None:
@@ -77,13 +86,12 @@ class Session:
         understood: tuple[Access, Query] | None = self.catalog.checked.get(text)
         if understood or not (head := quick.head(text)):
             return understood
-        outputs, name, filtered, position = head
-        found = self.catalog.relations[name]
+        found = self.catalog.relations[head.table]
         # A keyword in FROM is a table's name to to_regclass(), but not to the parser.
-        if not found or found[1] == "v" or not (found[2] or name.endswith('"')):
+        if not found or found[1] == "v" or not (found[2] or head.table.endswith('"')):
             return None
         access = self.catalog.tables[found[0]]
-        query = quick.query(text, outputs, filtered, position, access.spellings)
+        query = quick.query(text, head, access.spellings)
         return query and (access, query)
 
     def understand(self, key: Hashable, statement: Statement) -> tuple[Access, Query]:
@@ -93,15 +101,14 @@ class Session:
             self.catalog.checked[key] = understood
         return understood
 
-    def limit(self, max_error: float | None) -> float:
+    def limit(self, max_error: float | str | None) -> float:
         """The error to accept: as given, or else as set."""
-        source, given = "max_error", max_error
-        if given is None:
-            source = "the setting pg_bayes.max_error"
-            try:
-                given = float(self.catalog.max_error or DEFAULT_MAX_ERROR)
-            except ValueError:
-                given = np.nan
+        source = "the setting pg_bayes.max_error" if max_error is None else "max_error"
+        try:
+            setting = self.catalog.max_error or DEFAULT_MAX_ERROR
+            given = float(setting if max_error is None else max_error)
+        except ValueError:
+            given = np.nan
         if not given >= 0:
             raise InvalidInput(
                 f"{source} must be a number from 0 up",
@@ -109,26 +116,35 @@ class Session:
             )
         return given
 
-    def _question(
-        self, access: Access, function: str, expression: str | None, condition: str | None
-    ) -> Question:
-        call = access.model.table.oid, function, expression, condition
-        if not (understood := self.catalog.checked.get(call)):
-            understood = self.understand(call, self._statement(access, *call[1:]))
-        query: Query = understood[1]
-        if query.upper or query.outputs != (Expr("aggregate", "0"),) or query.question.keys:
-            raise InvalidInput("the argument is not one expression", "Use bn_aqp() for a query.")
-        return query.question
+    def _recognize_call(self, call: _Call) -> tuple[Access, Question] | None:
+        oid, function, expression, condition = call
+        try:
+            access = self.catalog.tables[oid]
+        except NoModel:
+            if describe_table(self.db, oid).relkind == "v":
+                return None
+            raise
+        argument = access.spellings.column(expression) if expression else None
+        where = quick.condition(condition, access.spellings) if condition else None
+        if (expression and not argument) or (condition and not where):
+            return None
+        return access, Question(where, (), ((),), (Aggregate(function, argument),))
 
-    def _statement(
-        self, access: Access, function: str, expression: str | None, condition: str | None
-    ) -> Statement:
+    def _understand_call(self, call: _Call) -> tuple[Access, Question]:
+        access, query = self.catalog.checked.get(call) or self.understand(
+            call, self._statement(call)
+        )
+        if query.upper or query.outputs != (Expr("aggregate", "0"),) or query.question.keys:
+            raise Unanswerable("this is not one aggregate of a table's rows")
+        return access, query.question
+
+    def _statement(self, call: _Call) -> Statement:
         """The query that a call stands for."""
-        table, where = access.model.table.sql, condition or "true"
+        table, where = describe_table(self.db, call.oid).sql, call.condition or "true"
         # Valid both bare and in parentheses, each piece is one expression and no more.
-        check_syntax(self.db, f"SELECT {expression or 1}\nFROM {table} WHERE {where}")
-        argument = f"({expression}\n)" if expression else "*"
-        return check(self.db, f"SELECT {function}({argument}) FROM {table} WHERE ({where}\n)")
+        check_syntax(self.db, f"SELECT {call.expression or 1}\nFROM {table} WHERE {where}")
+        argument = f"({call.expression}\n)" if call.expression else "*"
+        return check(self.db, f"SELECT {call.function}({argument}) FROM {table} WHERE ({where}\n)")
 
 
 def run(access: Access, query: Query) -> Answer:
@@ -161,5 +177,7 @@ def is_refusal(error: Error) -> bool:
 
 def as_refusal(error: Error) -> Error:
     """An error with a hint, for a caller who gets no exact query."""
+    if error.sqlstate == "42846":  # from our own cast of a value to a float
+        return Unanswerable("models add up only integers, numerics and floats")
     error.hint = error.hint or "The model cannot answer this. Check it by running the exact query."
     return error

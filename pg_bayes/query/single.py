@@ -15,9 +15,11 @@ from pg_bayes.query.domain import Domain
 from pg_bayes.query.model import TRUE, Classes, Figures, Model
 from pg_bayes.query.ranges import ranges
 from pg_bayes.query.syntax import Expr, columns
+from pg_bayes.store.database import array
 
 # The most of a table's rows that may lie in spans which a grouping cuts through.
 MAX_CUT_SHARE = 0.05
+MAX_PROBES = 8192
 
 _ORDERED_TYPES = (
     *("DATE", "TIMESTAMP", "INT", "BIGINT", "SMALLINT", "DECIMAL", "DOUBLE PRECISION", "REAL"),
@@ -52,7 +54,8 @@ def grouping(model: Model, domain: Domain, expr: Expr) -> Grouping:
 
     def compute() -> Grouping:
         cut = _cut_spans(model, domain, expr, "a grouping")
-        return Grouping(model.classes(expr, [(domain, domain.lows)]), cut)
+        numbers, examples, labels = model.classes(expr, [(domain, domain.lows)])
+        return Grouping(Classes(numbers[domain.places], domain.states[examples], labels), cut)
 
     return model.remember(("grouping", expr), [expr], compute)
 
@@ -62,7 +65,7 @@ def figures(model: Model, domain: Domain, expr: Expr) -> tuple[Figures, NDArray[
 
     def compute() -> tuple[Figures, NDArray[np.float64] | None]:
         low = model.figures(expr, [(domain, domain.lows)])
-        low = low._replace(values=low.values[: domain.size], known=low.known[: domain.size])
+        low = low._replace(values=low.values[domain.places], known=low.known[domain.places])
         spans = domain.column.spans
         if not spans:
             return low, None
@@ -80,8 +83,16 @@ def figures(model: Model, domain: Domain, expr: Expr) -> tuple[Figures, NDArray[
 
 def _evaluate(model: Model, domain: Domain, condition: Expr) -> Allowed:
     cut = _cut_spans(model, domain, condition, "this filter")
-    shares = (model.truths(condition, [(domain, domain.lows)]) == TRUE)[: domain.size]
-    return Allowed.of(shares if cut is None else np.where(cut, 0.5, shares))
+    true = model.truths(condition, [(domain, domain.lows)]) == TRUE
+    shares = true[domain.places].astype(np.float64)
+    if cut is not None:
+        states = cut.nonzero()[0].tolist()
+        count = max(2, min(64, MAX_PROBES // len(states)))
+        probes = array(text for state in states for text in domain.probes(state, count))
+        true = model.truths(condition, [(domain, probes)]) == TRUE
+        # Never 0 or 1, since the values between the probes stay in doubt.
+        shares[states] = true.reshape(-1, count).mean(axis=1).clip(1e-6, 1 - 1e-6)
+    return Allowed.of(shares)
 
 
 def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> NDArray[np.bool_] | None:
@@ -89,27 +100,25 @@ def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> NDArra
     if not (spans := domain.column.spans):
         return None
     cut = np.zeros(domain.size, np.bool_)
-    cut[spans.states] = _may_change(model, domain, expr)[spans.states]
+    cut[spans.states] = _may_change(model, domain, expr)[domain.places][spans.states]
+    cut &= domain.places < len(domain.states) - 1
     if not cut.any():
         return None
     rows = model.inference.tally({domain.number: Allowed.of(cut)}).rows.sum()
-    if not domain.ordered or expr.kind == "column" or rows > MAX_CUT_SHARE * model.network.rows:
+    many = rows > MAX_CUT_SHARE * model.network.rows and cut.sum() > 2
+    if not domain.ordered or expr.kind == "column" or many:
         domain.require_whole(purpose)
     return cut
 
 
 def _may_change(model: Model, domain: Domain, expr: Expr) -> NDArray[np.bool_]:
-    changes = np.zeros(len(domain.texts), np.bool_)
+    changes = np.zeros(len(domain.states), np.bool_)
     if expr.kind == "column":
         return ~changes
     if not columns(expr) or ((expr.kind, expr.name) == ("is", "NULL") and _is_itself(expr.args[0])):
         return changes
     if domain.ordered and _is_monotone(expr, domain):
-        lows, highs = (model.classes(expr, [(domain, e)]) for e in (domain.lows, domain.highs))
-        different: NDArray[np.bool_] = (
-            np.array(lows.labels)[lows.numbers] != np.array(highs.labels)[highs.numbers]
-        )
-        return different
+        return model.differs(expr, domain)
     if unit := _UNITS.get(_field(expr)):
         coarse = Expr("call", "date_trunc", (Expr("string", unit), expr.args[1]))
         return _may_change(model, domain, coarse)

@@ -12,7 +12,7 @@ _HINTS = {
     "42601": "Check the SQL by running it on its own. A quote inside a quoted query is doubled.",
     "42P01": "Check the table's name, and the search_path.",
     "42703": "Check the column's name. One with capitals or spaces needs double quotes.",
-    "42501": "Ask the table's owner for SELECT on it.",
+    "42501": "Ask the owner for USAGE on the schema and SELECT on the table.",
 }
 
 
@@ -34,7 +34,9 @@ class Statement(NamedTuple):
         """A query that gives each row as an array of its values' texts."""
         names = [f"c{number}" for number in range(len(self.names))]
         cells = ", ".join(
-            f'q.{name}::pg_catalog.text COLLATE pg_catalog."default"' for name in names
+            f"CASE pg_catalog.num_nulls(q.{name}) WHEN 0 THEN pg_catalog.concat(q.{name}) END"
+            ' COLLATE pg_catalog."default"'
+            for name in names
         )
         source = f"(\n{self.text}\n) AS q" + (f" ({', '.join(names)})" if names else "")
         return f"SELECT ARRAY[{cells}]::pg_catalog.text[] FROM {source}"
@@ -42,7 +44,7 @@ class Statement(NamedTuple):
 
 def check(db: Database, text: str) -> Statement:
     """Have PostgreSQL vouch for a query, without running any of it."""
-    if ";" in text:
+    if ";" in text or text.lstrip().startswith(("--", "/*")):
         text = _only_statement(text)
     if not text.strip():
         raise InvalidInput("the query is empty", "Pass one SELECT statement.", "42601")
@@ -92,7 +94,7 @@ def unique(names: list[str]) -> list[str]:
 
 def _only_statement(text: str) -> str:
     stripped = text.rstrip("; \t\r\n")
-    if ";" not in stripped:
+    if ";" not in stripped and stripped.lstrip()[:2] not in ("--", "/*"):
         return stripped
     from pg_bayes.query.tokens import statements  # sqlglot is slow to import
 

@@ -1,6 +1,7 @@
 """The SQL that pg_bayes understands, as small immutable trees, and the way back to text."""
 
 from collections.abc import Callable, Iterator
+from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
 from pg_bayes.errors import TooLarge
@@ -8,6 +9,7 @@ from pg_bayes.store.database import identifier, literal
 
 MAX_DEPTH = 80
 MAX_NODES = 20_000
+_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
 COMPARISONS = frozenset({"=", "<>", "<", "<=", ">", ">="})
 
 
@@ -53,6 +55,11 @@ NULL = Expr("keyword", "NULL")
 TRUE = Expr("keyword", "TRUE")
 FALSE = Expr("keyword", "FALSE")
 STAR = Expr("star")
+
+
+def fold_case(name: str) -> str:
+    """An unquoted name as PostgreSQL reads it: only ASCII letters become lower case."""
+    return name.translate(_LOWER)
 
 
 def column(name: str) -> Expr:
