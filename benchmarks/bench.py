@@ -1,29 +1,24 @@
 """What every benchmark works with: the folder of reference data, and a server that holds it."""
 
 import importlib.util
-import io
 import time
 from collections.abc import Callable, Iterable
+from copy import copy
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psycopg
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 from psycopg.conninfo import make_conninfo
 
 import pg_bayes
+from benchmarks.parquet import load_parquet
 from pg_bayes.client.embedded import start_server
-from pg_bayes.store.database import identifier
+from pg_bayes.client.install import install
 
 # The scored tables, and the size that each is scored at.
 SIZES = {"flights3m": "4MB", "flights": "1MB", "census": "1MB"}
 _SETTINGS = {"shared_buffers": "3GB", "max_wal_size": "8GB", "fsync": "off", "TimeZone": "UTC"}
-_TYPES = {"int32": "int", "int64": "bigint", "double": "float8", "string": "text"}
-_TYPES |= {"date32[day]": "date", "timestamp[us]": "timestamp"}
-_TYPES |= {"timestamp[us, tz=UTC]": "timestamptz"}
 
 
 class Bench:
@@ -37,31 +32,32 @@ class Bench:
         self.scorer: Any = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(self.scorer)
 
-    def connect(self, schema: str = "public") -> psycopg.Connection[Any]:
-        """A connection that prepares nothing, as each query is new to it."""
-        return psycopg.connect(self.dsn_for(schema), autocommit=True, prepare_threshold=None)
+    def database(self, name: str) -> "Bench":
+        """The same, on another database of the server."""
+        with self.connect() as db:
+            if not db.execute("SELECT FROM pg_database WHERE datname = %s", [name]).rowcount:
+                db.execute(f"CREATE DATABASE {name}".encode())
+        other = copy(self)
+        other.dsn, other.training_seconds = make_conninfo(self.dsn, dbname=name), {}
+        with other.connect() as db:
+            install(db)
+            db.execute("CREATE EXTENSION IF NOT EXISTS pg_bayes CASCADE")
+        return other
 
-    def dsn_for(self, schema: str) -> str:
-        return make_conninfo(self.dsn, options=f"-c search_path={schema},public")
+    def connect(self) -> psycopg.Connection[Any]:
+        """A connection that prepares nothing, as each query is new to it."""
+        return psycopg.connect(self.dsn, autocommit=True, prepare_threshold=None)
 
     def workload(self, table: str, kind: str | None = None) -> list[dict[str, Any]]:
         queries = self.scorer.read(self.shared / "workloads" / f"{table}.jsonl.gz")
         return [query for query in queries if kind in (None, query["kind"])]
 
-    def load(self, table: str, source: str | None = None) -> None:
-        """Make a table from a Parquet file, unless an earlier run did."""
-        with self.connect() as db, db.transaction():
-            if db.execute("SELECT to_regclass(%s)", [table]).fetchall()[0][0]:
-                return
-            data = pyarrow.parquet.read_table(self.shared / "data" / f"{source or table}.parquet")
-            columns = ", ".join(f"{identifier(f.name)} {_sql_type(f.type)}" for f in data.schema)
-            db.execute(f"CREATE TABLE {table} ({columns})".encode())
-            text = io.BytesIO()
-            pyarrow.csv.write_csv(data, text)
-            with db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)".encode()) as copy:
-                copy.write(text.getbuffer())
+    def load(self, table: str, source: str | None = None, times: int = 1) -> None:
+        """Make a table of a Parquet file's rows, some `times` over, unless an earlier run did."""
         with self.connect() as db:
-            db.execute(f"VACUUM ANALYZE {table}".encode())
+            if not fetch(db, "SELECT to_regclass(%s)", [table])[0][0]:
+                load_parquet(db, table, self.shared / "data" / f"{source or table}.parquet", times)
+                db.execute(f"VACUUM ANALYZE {table}".encode())
 
     def train(self, table: str, size: str = "4MB") -> None:
         """Train a table once in this run."""
@@ -75,18 +71,17 @@ class Bench:
         self.training_seconds[table, size] = seconds
 
 
-def timed(work: Callable[[], object]) -> float:
+def timed(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
-    work()
+    work(*arguments)
     return time.perf_counter() - start
+
+
+def fetch(db: Any, statement: str, arguments: list[Any] | None = None) -> list[Any]:
+    rows: list[Any] = db.execute(statement, arguments).fetchall()
+    return rows
 
 
 def median_seconds(db: Any, statements: Iterable[tuple[str, list[Any] | None]]) -> float:
     """The median time to send a statement and have its rows as Python values."""
-    return median(timed(lambda s=s, p=p: db.execute(s, p).fetchall()) for s, p in statements)  # type: ignore[misc]
-
-
-def _sql_type(kind: Any) -> str:
-    if pa.types.is_decimal(kind):
-        return f"numeric({kind.precision}, {kind.scale})"
-    return _TYPES[str(kind)]
+    return median(timed(fetch, db, *statement) for statement in statements)

@@ -29,8 +29,8 @@ def run(bench: Bench) -> None:
             return median_seconds(db, ((call, [text]) for text in arguments)) - round_trip
 
     with pg_bayes.connect(bench.dsn) as client:
-        api_count = median(timed(lambda f=f: client.count(TABLE, f)) for f in filters)  # type: ignore[misc]
-        api_query = median(timed(lambda t=t: client.query(t, float("inf"))) for t in texts)  # type: ignore[misc]
+        api_count = median(timed(client.count, TABLE, text) for text in filters)
+        api_query = median(timed(client.query, text, "infinity") for text in texts)
     times = [
         ("PostgreSQL, exact", exact, ""),
         ("DuckDB, exact, one thread: count", _duckdb(bench, counts), ""),

@@ -32,42 +32,108 @@ BEGIN
 END
 $$;
 
--- The files that hold a table's rows. TRUNCATE, a rewrite, a refresh, and an attached or detached
--- partition all change them.
-CREATE OR REPLACE FUNCTION bayes.files(relation regclass) RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+-- What the statistics say of a table's writes, with this connection's own that they still lack.
+-- `files` changes with TRUNCATE, a rewrite or a refresh, and `members` with the partitions.
+CREATE OR REPLACE FUNCTION bayes.counters(
+    relation regclass,
+    OUT inserted bigint, OUT updated bigint, OUT deleted bigint, OUT live bigint,
+    OUT members text, OUT files text, OUT resets text, OUT tracked boolean
+)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none AS $$
 BEGIN
-    RETURN (
-        SELECT string_agg(pg_relation_filenode(member)::text, ',' ORDER BY member)
-        FROM bayes.members(relation) AS member
-    );
+    SELECT sum(pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m)),
+        sum(pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m)),
+        sum(pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m)),
+        sum(pg_stat_get_live_tuples(m)),
+        string_agg(m::text, ',' ORDER BY m),
+        coalesce(string_agg(pg_relation_filenode(m)::text, ',' ORDER BY m), ''),
+        -- A crash resets all statistics, and the background writer's record when.
+        concat(
+            extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), ' ',
+            extract(epoch FROM pg_stat_get_db_stat_reset_time(
+                (SELECT oid FROM pg_database WHERE datname = current_database())
+            ))
+        ),
+        current_setting('track_counts')::boolean AND NOT pg_is_in_recovery()
+            AND bool_and((SELECT relkind <> 'f' FROM pg_class WHERE oid = m))
+    INTO inserted, updated, deleted, live, members, files, resets, tracked
+    FROM bayes.members(relation) AS m;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb
-LANGUAGE sql STABLE
-RETURN jsonb_build_object(
-    'oid', relation::oid::bigint,
-    'files', bayes.files(relation),
+CREATE OR REPLACE FUNCTION bayes.bytes(relation regclass) RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT sum(pg_relation_size(m)) FROM bayes.members(relation) AS m);
+
+CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb LANGUAGE sql STABLE
+RETURN to_jsonb(bayes.counters(relation)) || jsonb_build_object(
+    'bytes', bayes.bytes(relation),
     'numbers', (
         SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
         WHERE attrelid = relation::oid AND attnum > 0 AND NOT attisdropped
     )
 );
 
--- The modelled columns that still have their name and type. A restore renumbers columns, so their
--- numbers count only while the table has the OID that it had.
+-- How many rows a table has gained and lost since its model read it. An update is both. Unless
+-- `known`, there may be more. If it is `rewritten`, nothing of the model holds.
+CREATE OR REPLACE FUNCTION bayes.changes(
+    model bayes.models, OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean
+)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    was jsonb := model.footprint;
+    now record := bayes.counters(model.relation);
+    inserted bigint := now.inserted - (was ->> 'inserted')::bigint;
+    updated bigint := now.updated - (was ->> 'updated')::bigint;
+    deleted bigint := now.deleted - (was ->> 'deleted')::bigint;
+    -- Rows that training read, less those that the statistics showed. Connections report late.
+    unreported bigint := model.rows - (was ->> 'inserted')::bigint + (was ->> 'deleted')::bigint;
+BEGIN
+    rewritten := now.members <> was ->> 'members' OR now.files <> was ->> 'files';
+    IF was ? 'restored' THEN
+        -- Its files were not yet final. No row takes less than 24 bytes.
+        rewritten := now.members <> was ->> 'members' OR bayes.bytes(model.relation) < 24 * model.rows
+            OR now.live BETWEEN 1 AND model.rows / 2;
+    END IF;
+    known := now.tracked AND NOT was ? 'restored';
+    IF now.resets <> was ->> 'resets' OR least(inserted, updated, deleted) < 0 THEN
+        known := false;
+        -- Counters that began again hold only later writes.
+        IF least(inserted, updated, deleted) < 0 THEN
+            inserted := now.inserted; updated := now.updated; deleted := now.deleted;
+            unreported := 0;
+        END IF;
+    END IF;
+    IF pg_current_xact_id_if_assigned() IS NULL
+        AND pg_current_snapshot()::text = was ->> 'quiet'
+    THEN
+        -- No transaction has ended since, so whatever the counters gained was reported late.
+        inserted := 0; updated := 0; deleted := 0;
+    ELSIF unreported > 0 AND inserted >= unreported THEN
+        -- Statistics that were reset before training look the same, but then the table has grown.
+        inserted := least(inserted, greatest(
+            inserted - unreported,
+            model.rows * (bayes.bytes(model.relation)::float8 / nullif((was ->> 'bytes')::bigint, 0) - 1)
+        ));
+    ELSIF unreported < 0 AND deleted >= -unreported
+        AND (was ->> 'live')::bigint = model.rows - unreported
+    THEN
+        deleted := deleted + unreported;
+    END IF;
+    added := inserted + updated + coalesce((was ->> 'added')::bigint, 0);
+    removed := deleted + updated + coalesce((was ->> 'removed')::bigint, 0);
+END
+$$;
+
+-- The modelled columns that still have their name, place and type.
 CREATE OR REPLACE FUNCTION bayes.intact_columns(model bayes.models) RETURNS text[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
         SELECT a.attname::text FROM pg_attribute a
-        WHERE a.attrelid = model.relation::oid AND a.attnum > 0 AND NOT a.attisdropped
-          AND bayes.column_type(a) = model.types[array_position(model.columns, a.attname::text COLLATE "default")]
-          AND (
-              model.footprint -> 'oid' <> to_jsonb(a.attrelid::bigint)
-              OR model.footprint -> 'numbers' -> a.attname::text = to_jsonb(a.attnum)
-          )
+        WHERE a.attrelid = model.relation::oid AND NOT a.attisdropped
+          AND model.footprint -> 'numbers' -> a.attname::text = to_jsonb(a.attnum)
+          AND bayes.column_type(a)
+              = model.types[array_position(model.columns, a.attname::text COLLATE "default")]
     );
 END
 $$;

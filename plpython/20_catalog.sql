@@ -1,17 +1,16 @@
 -- What answering needs to know from the catalogs, in the server and in the client alike.
 
--- Which model a table has, and which of its columns still hold. This is no more than the system
--- catalogs tell everybody, and a role with some of the columns needs it.
+-- Which model a table has, and how much of it still holds. This is little more than the system
+-- catalogs and statistics tell everybody, and a role with only some of the columns needs it.
 CREATE OR REPLACE FUNCTION bayes.registration(
-    relation regclass, OUT training uuid, OUT intact text[], OUT rewritten boolean
+    relation regclass, OUT training uuid, OUT intact text[], OUT age interval,
+    OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean
 )
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT m.training, bayes.intact_columns(m),
-        m.footprint -> 'oid' = to_jsonb(m.relation::oid::bigint)
-            AND m.footprint ->> 'files' IS DISTINCT FROM bayes.files(m.relation)
-    INTO training, intact, rewritten
-    FROM bayes.models m WHERE m.relation = registration.relation;
+    SELECT m.training, bayes.intact_columns(m), clock_timestamp() - m.trained_at, c.*
+    INTO training, intact, age, added, removed, known, rewritten
+    FROM bayes.models m, bayes.changes(m) c WHERE m.relation = registration.relation;
 END
 $$;
 
@@ -83,6 +82,13 @@ EXCEPTION
 END
 $$;
 
+CREATE OR REPLACE FUNCTION bayes.changed(model bayes.models) RETURNS float8 LANGUAGE sql STABLE
+RETURN (
+    SELECT CASE WHEN rewritten THEN 1 ELSE greatest(added, removed)::float8 / greatest(model.rows, 1) END
+    FROM bayes.changes(model)
+);
+
 CREATE OR REPLACE VIEW bn_models WITH (security_invoker) AS
-SELECT relation, version, trained_at, rows, bytes, error, columns FROM bayes.models;
+SELECT relation, version, trained_at, rows, bytes, error, bayes.changed(m) AS changed, columns
+FROM bayes.models m;
 GRANT SELECT ON bn_models TO PUBLIC;

@@ -23,7 +23,7 @@ def test_train_list_query_and_drop(orders, dsn):
     assert "Left out extra: type jsonb" in trained
     assert '"Orders"' in succeed("models", "-d", dsn)
 
-    query = 'SELECT "the shop", sum(units) FROM "Orders" GROUP BY 1 ORDER BY 1'
+    query = '-- by shop\nSELECT "the shop", sum(units) FROM "Orders" GROUP BY 1 ORDER BY 1'
     lines = succeed("query", query, "-d", dsn).splitlines()
     assert lines[-3].split() == ["[bold]0", "100"]
     assert lines[-1] == "2 rows, from the model."
@@ -49,6 +49,7 @@ def test_columns_and_size_are_kept_to(orders, dsn):
         (["train", '"Orders"', "--columns", "nothing"], '"nothing"'),
         (["train", '"Orders"', "--max-size", "big"], "is not a size"),
         (["train", '"Orders"', "--max-size", "10"], "fits in 10 bytes"),
+        (["train", '"Orders"', "--columns", "extra"], "none of the chosen columns"),
         (["train", "pg_tables"], "is not a table"),
         (["drop", '"Orders"'], "has no model"),
         (["query", "SELEC 1"], "syntax error"),

@@ -1,11 +1,12 @@
 """The SQL functions and the Python API: their shapes, names, sources and caches."""
 
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import psycopg
 import pytest
 from answers import aqp, assert_exact_from_model, same_rows, train, truth, values
+from psycopg.conninfo import make_conninfo
 
 import pg_bayes
 
@@ -265,3 +266,41 @@ def test_a_collation_decides_order_and_equality(db, dsn):
         "SELECT b, count(*) FROM t GROUP BY b ORDER BY b",
     ):
         assert_exact_from_model(db, query, ordered=True)
+
+
+@pytest.mark.parametrize("condition", ["true", "random() < 2"])
+def test_bn_rows_gives_every_type_its_value(trips, condition):
+    outputs = "stops > 9, 'e'::char(3), decode('00ff', 'hex'), interval '1 day', count(*)"
+    query = f"SELECT {outputs} FROM trips WHERE stops = 1 AND {condition} GROUP BY 1"
+    listed = "b boolean, c text, y bytea, i interval, n float8"
+    found = trips.execute(f"SELECT * FROM bn_rows(%s) AS t({listed})", [query])
+    assert found.fetchall() == [(False, "e  ", b"\x00\xff", timedelta(1), 24.0)]
+
+
+def test_bn_rows_gives_arrays(trips):
+    query = """SELECT ARRAY['a,"b"}', NULL, 'NULL', ''], ARRAY[true, false], '{}'::int[]"""
+    found = trips.execute("SELECT * FROM bn_rows(%s) AS t(a text[], b bool[], c int[])", [query])
+    assert found.fetchall() == [(['a,"b"}', None, "NULL", ""], [True, False], [])]
+
+
+def test_scalar_functions_take_a_view(trips):
+    trips.execute(
+        "CREATE TEMP VIEW buses AS SELECT fare * 2 AS twice FROM trips WHERE mode = 'bus'"
+    )
+    found = trips.execute("SELECT bn_count('buses'), bn_sum('buses', 'twice', 'twice > 5')")
+    assert found.fetchall() == [(40, 75.0)]
+
+
+@pytest.mark.parametrize(("encoding", "letter"), [("LATIN1", "é"), ("EUC_JP", "表")])
+def test_a_database_in_another_encoding(db, dsn, encoding, letter):
+    name = f"encoded_{encoding.lower()}"
+    db.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    dsn = make_conninfo(dsn, dbname=name, client_encoding="UTF8")
+    with psycopg.connect(dsn, autocommit=True) as other:
+        other.execute("CREATE EXTENSION pg_bayes CASCADE")
+        other.execute(f"CREATE TABLE t{letter} ({letter}) AS VALUES ($${letter}\\'$$), ('z')")
+        train(dsn, f"t{letter}")
+        query = f"""SELECT {letter}, count(*) AS "N{letter}" FROM T{letter} -- {letter}
+            WHERE {letter} LIKE '{letter}%' GROUP BY 1 HAVING {letter} = $${letter}\\'$$"""
+        (row,) = aqp(other, query, 0, False)
+        assert list(row.items())[:2] == [(letter, f"{letter}\\'"), (f"N{letter}", 1)]

@@ -24,7 +24,7 @@ CALLS = {
     "bn_avg": "SELECT bn_avg({oid}, 'salary * 2')",
     "bn_explain": f"SELECT bn_explain($${QUERY}$$)",
 }
-STORED = ("bn_models", "bayes.models", "bayes.tensors")
+STORED = ("bn_models", "bayes.models", "bayes.tensors", "bayes.exports()")
 
 
 class Staff:

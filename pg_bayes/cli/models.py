@@ -72,7 +72,7 @@ def models(as_json: bool, dsn: str | None) -> None:
         click.echo("No models. Train one with: pg-bayes train TABLE")
     else:
         print_table(
-            ["table", "version", "trained", "rows", "columns", "size", "error"],
+            ["table", "version", "trained", "rows", "columns", "size", "error", "changed"],
             [
                 [
                     m.relation,
@@ -82,6 +82,7 @@ def models(as_json: bool, dsn: str | None) -> None:
                     str(len(m.columns)),
                     format_size(m.bytes),
                     "" if m.error is None else f"{m.error:.2%}",
+                    f"{m.changed:.2%}",
                 ]
                 for m in found
             ],

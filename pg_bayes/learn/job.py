@@ -60,14 +60,14 @@ def train(
         raise InvalidInput(
             f"{table.name} is a temporary table", "Copy it to an ordinary one first.", "42809"
         )
+    counted = models.counters(db, table)
     with transaction():
         db.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         if table.relkind in ("r", "p"):
             # Before the snapshot is taken, or a rewrite that ends meanwhile would look empty.
             db.rows(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
         _configure(db, _SETTINGS)
-        ((read_at,),) = db.rows("SELECT now()::text")
-        seen = models.footprint(db, table)
+        seen = models.footprint(db, table, counted)
         _configure(db, {"row_security": "off"})  # a policy that hides rows now raises an error
         table = describe_table(db, oid)
         learned = learn(db, table, options, progress)
@@ -75,7 +75,7 @@ def train(
     _annotate(network, calibrate(db, table, network, learned.sample, progress), options.max_size)
     with transaction():
         _configure(db, _SETTINGS)
-        models.save(db, table, network, asdict(options), seen, read_at)
+        models.save(db, table, network, asdict(options), seen)
     return Trained(models.list_models(db, oid)[0], learned.left_out, network.exact)
 
 

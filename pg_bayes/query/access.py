@@ -14,13 +14,15 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Forbidden, NoModel, Unanswerable
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
+from pg_bayes.query.freshness import Changes
 from pg_bayes.query.model import Model
 from pg_bayes.query.quick import Spellings
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database, array
 
 MAX_MODELS = 16
-MAX_AGE = 1.0  # seconds
+CHECK_SECONDS = 1.0
+DEFAULT_MAX_AGE = "1 day"
 
 Loader = Callable[[int, str], dict[str, bytes] | None]
 
@@ -35,7 +37,8 @@ SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NULL
     THEN pg_catalog.concat(pg_catalog.pg_current_snapshot(), ' ', current_user) END AS moment,
     pg_catalog.concat_ws('|', {", ".join(f"pg_catalog.current_setting('{s}')" for s in _SETTINGS)},
         pg_catalog.current_schemas(true)) AS settings,
-    pg_catalog.current_setting('pg_bayes.max_error', true) AS max_error
+    pg_catalog.current_setting('pg_bayes.max_error', true) AS max_error,
+    pg_catalog.current_setting('pg_bayes.max_age', true) AS max_age
 """
 _RELATION = """
 SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
@@ -43,7 +46,8 @@ SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
 FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
 """
 _INSPECT = """
-SELECT i.*, r.training::pg_catalog.text, r.intact, r.rewritten,
+SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.rewritten,
+    NOT r.known AND r.age OPERATOR(pg_catalog.>) $2::pg_catalog.interval AS expired,
     $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
 FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
 """
@@ -66,6 +70,7 @@ class Access:
     readable: frozenset[str]
     intact: frozenset[str]
     unquoted: list[str]
+    changes: Changes
 
     @cached_property
     def usable(self) -> frozenset[str]:
@@ -112,7 +117,7 @@ class Catalog:
         """Begin a statement: forget what may no longer hold."""
         (state,) = self._queries[_STATE]()
         if state != self._state or state[0] is None or monotonic() > self._expiry:
-            self._state, self._expiry = state, monotonic() + MAX_AGE
+            self._state, self._expiry = state, monotonic() + CHECK_SECONDS
             self.max_error = state[2]
             self._checked_built_ins = False
             for cache in (self.relations, self.tables, self.checked):
@@ -136,8 +141,9 @@ class Catalog:
         return next(iter(self._queries[_RELATION](name)), None)
 
     def _access(self, oid: int, retry: bool = True) -> Access:
-        (found,) = self._queries[_INSPECT](str(oid))
-        may_count, readable, unquoted, layout, training, intact, rewritten, name = found
+        (found,) = self._queries[_INSPECT](str(oid), self._state[3] or DEFAULT_MAX_AGE)
+        may_count, readable, unquoted, layout, training, intact, *changes, expired, name = found
+        added, removed, rewritten = changes
         if not may_count:
             describe_table(self._db, oid)  # the OID may be that of nothing at all
             raise Forbidden(
@@ -150,6 +156,11 @@ class Catalog:
             raise NoModel(f"table {name} has no model", train)
         if rewritten:
             raise NoModel(f"table {name} has been rewritten since its model was trained", train)
+        if expired:
+            raise NoModel(
+                f"changes to {name} cannot be known, and its model is older than pg_bayes.max_age",
+                train,
+            )
         settings = self._state[1]
         if not settings.startswith(_USUAL_SYNTAX):
             raise Unanswerable(f"models need the default {', '.join(_SETTINGS[:3])}")
@@ -166,7 +177,13 @@ class Catalog:
         if not model or known != layout or model.inference is not inference:
             model = Model(self._db, describe_table(self._db, oid), inference, self._passing)
             _put(self._models, (oid, settings), (layout, model))
-        return Access(model, frozenset(readable or ()), frozenset(intact), unquoted or [])
+        return Access(
+            model,
+            frozenset(readable or ()),
+            frozenset(intact),
+            unquoted or [],
+            Changes(added, removed),
+        )
 
     def _inference(self, oid: int, training: str) -> Inference | None:
         known, inference = self._inferences.get(oid, ("", None))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_bayes.engine.tree import Measure
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear
 from pg_bayes.query.clipping import clipped
@@ -26,23 +27,27 @@ class Grouping(NamedTuple):
 
 
 def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
-    """Work out the aggregates. Those that expand share one contraction."""
+    """Work out the aggregates. Those over the same columns share a contraction."""
     model = clipped(model, question)
     expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
-    measures = [measure for e in expansions if e for measure in e.measures]
-    squares = [measure for e in expansions if e for measure in e.squares] if bounded else []
-    if squares and not model.inference.knows_each_row(
-        frozenset([model.domains[name].number for name in question.columns()])
-    ):
-        measures += squares
-    measures = list(dict.fromkeys(measures))
-    groups = Groups(model, question.where, [question.keys[key] for key in keys], measures, bounded)
-    means = dict(zip(measures, groups.parcels.means, strict=True))
+    batches: dict[frozenset[int], list[Measure]] = {}
+    for expansion in expansions:
+        if expansion and expansion.columns:
+            batch = batches.setdefault(expansion.columns, [])
+            batch += expansion.measures
+            if bounded and expansion.squares and not _knows_each_row(model, question, expansion):
+                batch += expansion.squares
+    measures = [list(dict.fromkeys(batch)) for batch in batches.values()] or [[]]
+    groups = Groups(model, question.where, [question.keys[k] for k in keys], measures[0], bounded)
+    tallies = {
+        columns: groups.collect(measures=own) if number else groups.parcels
+        for number, (columns, own) in enumerate(zip(batches, measures, strict=False))
+    }
     results = [
-        linear.from_expansion(groups, aggregate.function, expansion, means)
-        if expansion
+        linear.from_expansion(groups, tallies.get(e.columns, groups.parcels), aggregate.function, e)
+        if e
         else _by_value(groups, aggregate)
-        for aggregate, expansion in zip(question.aggregates, expansions, strict=True)
+        for aggregate, e in zip(question.aggregates, expansions, strict=True)
     ]
     return Grouping(keys, groups, results)
 
@@ -66,6 +71,13 @@ def total(model: Model, question: Question) -> float | None:
         return None
     value = float(result.numbers.values[0])
     return value if result.scale is None else round(value, result.scale)
+
+
+def _knows_each_row(model: Model, question: Question, expansion: linear.Expansion) -> bool:
+    names = question._replace(aggregates=()).columns()
+    return model.inference.knows_each_row(
+        expansion.columns.union([model.domains[name].number for name in names])
+    )
 
 
 def _by_value(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:

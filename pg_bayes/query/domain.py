@@ -153,6 +153,14 @@ class Domain:
         text = format(key, "f") if isinstance(key, Decimal) else str(key)
         return text + "+00" if self.kind == Kind.TIMESTAMPTZ else text
 
+    def at_middles(self, states: list[int]) -> "Domain":
+        """This column, with some spans standing for their middles in place of their lows."""
+        other = Domain(self.number, self.column, self.attribute, self._window, self.shares)
+        other.texts = list(self.texts)
+        for state in states:
+            (other.texts[state],) = self.probes(state, 1)
+        return other
+
     def probes(self, state: int, count: int) -> list[str]:
         """Evenly spaced values in a span."""
         low, high = self.key(self.column.values[state]), self.key(self._spans[state][0])

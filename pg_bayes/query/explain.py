@@ -38,6 +38,8 @@ def _details(access: Access, query: Query) -> Iterator[str]:
     model, question = access.model, query.question
     network = model.network
     yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
+    if access.changes:
+        yield f"Since then: {access.changes.added:,} rows added, {access.changes.removed:,} removed"
     # The structure and its sizes say something of every column.
     whole = access.usable.issuperset(network.names)
     shapes = list(dict.fromkeys(model.shapes))

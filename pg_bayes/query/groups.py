@@ -29,7 +29,7 @@ class Parcels(NamedTuple):
     codes: list[Codes]  # of the extra keys that were asked for
     rows: Values
     chances: Values | None
-    means: list[Values]
+    means: dict[Measure, Values]
     # How many rows lie in spans that the query cuts through, for each row that is expected.
     doubts: Values | None
     shapes: list[Shape]
@@ -50,7 +50,7 @@ class Grouper:
             self.domains, self.keys = self.joint.domains, self.joint.keys
             return
         domain = model.domains[columns(expr).pop()]
-        classes, cut = single.grouping(model, domain, expr)
+        classes, cut, domain = single.grouping(model, domain, expr)
         self.domains = [domain]
         self.keys = [Key(domain.number, len(classes.labels), classes.numbers)]
         self.labels, self.examples = classes.labels, [classes.examples]
@@ -185,10 +185,10 @@ class Groups:
             self._tally(alternative, kept, measures)
             for alternative in alternatives(self.model, both(self.where, condition))
         ]
-        found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), len(measures))
+        found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), measures)
         if not kept:
             return found
-        if keys or any(grouper.joint for grouper in self.groupers):
+        if keys or self._sparse is not None or any(grouper.joint for grouper in self.groupers):
             found = _keep(found, found.rows.nonzero()[0])
         codes = iter(found.codes)
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
@@ -212,7 +212,7 @@ class Groups:
         shape = Shape.of(allowed, asked, wanted)
         tally: Tally = self.model.tally(shape, allowed, asked, wanted)
         exact = self.model.inference.knows_each_row(shape.columns)
-        means = tally.means[: len(measures)]
+        means = dict(zip(measures, tally.means, strict=False))
         doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
         found = Parcels(None, tally.keys, tally.rows, tally.chances, means, doubt, [shape], exact)
         for joint in reversed(joints):
@@ -259,12 +259,12 @@ def _keep(parcels: Parcels, positions: Codes) -> Parcels:
         codes=[codes.take(positions) for codes in parcels.codes],
         rows=parcels.rows.take(positions),
         chances=None if parcels.chances is None else parcels.chances.take(positions),
-        means=[means.take(positions) for means in parcels.means],
+        means={measure: means.take(positions) for measure, means in parcels.means.items()},
         doubts=None if parcels.doubts is None else parcels.doubts.take(positions),
     )
 
 
-def _concatenate(parts: list[Parcels], keys: int, measures: int) -> Parcels:
+def _concatenate(parts: list[Parcels], keys: int, measures: Sequence[Measure]) -> Parcels:
     def chain(arrays: list[Values | None], default: float) -> Values | None:
         if all(array is None for array in arrays):
             return None
@@ -277,7 +277,7 @@ def _concatenate(parts: list[Parcels], keys: int, measures: int) -> Parcels:
         [np.concatenate([no_codes, *(part.codes[n] for part in parts)]) for n in range(keys)],
         np.concatenate([no_values, *(part.rows for part in parts)]),
         chain([part.chances for part in parts], 1.0),
-        [np.concatenate([no_values, *(part.means[n] for part in parts)]) for n in range(measures)],
+        {m: np.concatenate([no_values, *(part.means[m] for part in parts)]) for m in measures},
         chain([part.doubts for part in parts], 0.0),
         [shape for part in parts for shape in part.shapes],
         all(part.exact for part in parts),

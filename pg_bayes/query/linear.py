@@ -48,6 +48,7 @@ class Expansion:
         sums = self.present, self.value, self.doubt
         self.measures = [m for terms in sums for _, m in terms or () if m.vectors]
         self.squares = [m for _, m in self.square or () if m.vectors]
+        self.columns = frozenset(column for m in self.measures for column in m.vectors)
 
 
 class Moments(NamedTuple):
@@ -74,11 +75,12 @@ def expand(model: Model, aggregate: Aggregate) -> Expansion | None:
 
 
 def from_expansion(
-    groups: Groups, function: str, expansion: Expansion, means: dict[Measure, Values]
+    groups: Groups, parcels: Parcels, function: str, expansion: Expansion
 ) -> Estimate:
-    """Estimate from the means in the groups' own parcels."""
+    """Estimate from parcels that have the means of an expansion's measures."""
     if expansion is EVERY_ROW:
         return Estimate(groups.sizes, None, INT8, 0)
+    means = parcels.means
 
     def add(terms: Sum | None) -> Values | None:
         if terms is None:
@@ -87,13 +89,13 @@ def from_expansion(
             return means.get(terms[0][1])
         if any(measure.vectors and measure not in means for _, measure in terms):
             return None  # squares that were not asked for
-        total = np.zeros(len(groups.parcels.rows))
+        total = np.zeros(len(parcels.rows))
         for coefficient, measure in terms:
             total += coefficient * means[measure] if measure.vectors else coefficient
         return total
 
     sums = expansion.present, expansion.value, expansion.square, expansion.doubt
-    return _estimate(groups, groups.parcels, function, Moments(*map(add, sums)), expansion)
+    return _estimate(groups, parcels, function, Moments(*map(add, sums)), expansion)
 
 
 def from_values(groups: Groups, aggregate: Aggregate) -> Estimate:

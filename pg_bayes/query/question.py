@@ -53,3 +53,12 @@ class Query(NamedTuple):
     outputs: tuple[Expr, ...]
     upper: Select | None = None
     estimated: tuple[bool, ...] = ()
+
+    @property
+    def only_sorts(self) -> bool:
+        """Whether the result is all the groups and their aggregates, at most in another order."""
+        upper = self.upper
+        return not upper or (
+            upper == Select(upper.outputs, "", upper.alias, order=upper.order)
+            and all(output.kind in ("key", "aggregate") for output in self.outputs)
+        )

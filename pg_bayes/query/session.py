@@ -8,9 +8,11 @@ import numpy as np
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
-from pg_bayes.query.aggregates import estimate, total
+from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
+from pg_bayes.query.freshness import nothing_known, require_current, widen
 from pg_bayes.query.general import understand
+from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
 from pg_bayes.query.syntax import Expr
@@ -74,7 +76,12 @@ class Session:
         access, question = self._recognize_call(call) or self._understand_call(call)
         access.model.begin()
         try:
-            return total(access.model, question)
+            if access.changes:
+                require_current(access.model, question, access.changes, self.limit(None))
+            value = total(access.model, question)
+            if access.changes.added and not value:
+                raise nothing_known(access.model)
+            return value
         except Error as error:
             if not is_refusal(error):
                 raise
@@ -153,9 +160,20 @@ def run(access: Access, query: Query) -> Answer:
     model.begin()
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
-        if query.upper:
-            return upper_answer(model, query, groupings)
-        return plain_answer(query, groupings[0])
+        answer = _finish(model, query, groupings)
+        if not access.changes:
+            return answer
+        widened = [widen(model, query.question, g, access.changes) for g in groupings]
+        error = answer.error + max(drift for _, drift in widened)
+        answer = _finish(model, query, [grouping for grouping, _ in widened])
+        # The changes cannot fall into every group at once, but any group's may decide the rows.
+        return answer._replace(error=error if query.only_sorts else max(error, answer.error))
+
+
+def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:
+    return (
+        upper_answer(model, query, groupings) if query.upper else plain_answer(query, groupings[0])
+    )
 
 
 def require_within(answer: Answer, limit: float) -> Answer:

@@ -21,6 +21,7 @@ from pg_bayes.store.database import array
 MAX_CUT_SHARE = 0.05
 MAX_PROBES = 8192
 
+_EQUALITIES = (("operator", "="), ("operator", "<>"))
 _ORDERED_TYPES = (
     *("DATE", "TIMESTAMP", "INT", "BIGINT", "SMALLINT", "DECIMAL", "DOUBLE PRECISION", "REAL"),
 )
@@ -38,6 +39,7 @@ class Grouping(NamedTuple):
 
     classes: Classes
     cut: NDArray[np.bool_] | None
+    domain: Domain  # in which such a span has the value at its middle
 
 
 def selection(model: Model, domain: Domain, condition: Expr) -> Allowed:
@@ -54,8 +56,9 @@ def grouping(model: Model, domain: Domain, expr: Expr) -> Grouping:
 
     def compute() -> Grouping:
         cut = _cut_spans(model, domain, expr, "a grouping")
-        numbers, examples, labels = model.classes(expr, [(domain, domain.lows)])
-        return Grouping(Classes(numbers[domain.places], domain.states[examples], labels), cut)
+        seen = domain if cut is None else domain.at_middles(cut.nonzero()[0].tolist())
+        numbers, examples, labels = model.classes(expr, [(seen, seen.lows)])
+        return Grouping(Classes(numbers[seen.places], seen.states[examples], labels), cut, seen)
 
     return model.remember(("grouping", expr), [expr], compute)
 
@@ -119,6 +122,12 @@ def _may_change(model: Model, domain: Domain, expr: Expr) -> NDArray[np.bool_]:
         return changes
     if domain.ordered and _is_monotone(expr, domain):
         return model.differs(expr, domain)
+    if (expr.kind == "in" or expr[:2] in _EQUALITIES) and len(expr.args) <= 16:
+        subject, *constants = expr.args
+        if domain.ordered and _is_monotone(subject, domain) and not any(map(columns, constants)):
+            for test in (Expr("operator", o, (subject, c)) for c in constants for o in ("<", "<=")):
+                changes |= model.differs(test, domain)
+            return changes
     if unit := _UNITS.get(_field(expr)):
         coarse = Expr("call", "date_trunc", (Expr("string", unit), expr.args[1]))
         return _may_change(model, domain, coarse)

@@ -24,6 +24,7 @@ class ModelInfo:
     bytes: int
     error: float | None
     columns: list[str]
+    changed: float  # the share of its table's rows
 
 
 def require_owner(db: Database, table: Table) -> None:
@@ -35,31 +36,52 @@ def require_owner(db: Database, table: Table) -> None:
         )
 
 
-def footprint(db: Database, table: Table) -> tuple[str, dict[str, str]]:
-    """What identifies the table as it is now, and each of its columns' types."""
+@dataclass(frozen=True)
+class Footprint:
+    """What identifies a table as training reads it."""
+
+    mark: str  # JSON
+    types: dict[str, str]
+    snapshot: str
+    read_at: str
+
+
+def footprint(db: Database, table: Table, counted: str) -> Footprint:
+    """Call this in training's snapshot, with the table's `counters` from before it."""
     oid = str(table.oid)
-    ((mark,),) = db.rows("SELECT bayes.footprint($1::oid)::text", oid)
+    ((mark, snapshot, read_at),) = db.rows(
+        "SELECT (bayes.footprint($1::oid) || $2::jsonb)::text AS mark,"
+        " pg_current_snapshot()::text AS snapshot, now()::text AS read_at",
+        oid,
+        counted,
+    )
     types = db.rows(
         "SELECT attname::text, bayes.column_type(a) FROM pg_attribute a"
         " WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
         oid,
     )
-    return mark, dict(types)
+    return Footprint(mark, dict(types), snapshot, read_at)
+
+
+def counters(db: Database, table: Table) -> str:
+    """The writes to a table so far. Any later one counts as a change, even if training sees it."""
+    ((inserted, updated, deleted),) = db.rows(
+        "SELECT inserted, updated, deleted FROM bayes.counters($1::pg_catalog.oid)", str(table.oid)
+    )
+    return json.dumps({"inserted": inserted, "updated": updated, "deleted": deleted})
 
 
 def save(
-    db: Database,
-    table: Table,
-    network: Network,
-    options: Mapping[str, Any],
-    seen: tuple[str, dict[str, str]],
-    read_at: str,
+    db: Database, table: Table, network: Network, options: Mapping[str, Any], seen: Footprint
 ) -> None:
     """Replace a table's model. Call this in a transaction whose search_path is pg_catalog."""
-    oid, parts, (mark, types) = str(table.oid), dump(network), seen
+    oid, parts = str(table.oid), dump(network)
     # The first lock fails if the table has gone; the second makes two trainers take turns.
     db.rows(f"SELECT FROM {table.sql} LIMIT 0")
     db.rows("SELECT FROM pg_advisory_xact_lock(hashtext('pg_bayes'), $1::oid::int)", oid)
+    # If ours is the only transaction since training's snapshot, this is the snapshot after it.
+    ((own,),) = db.rows("SELECT pg_current_xact_id()::text::int8")
+    quiet = f"{own + 1}:{own + 1}:" if seen.snapshot == f"{own}:{own}:" else None
     previous = db.rows("DELETE FROM bayes.models WHERE relation = $1::oid RETURNING version", oid)
     db.rows(
         "INSERT INTO bayes.models"
@@ -68,13 +90,13 @@ def save(
         " $8::jsonb, $9::jsonb, $10::float8)",
         oid,
         str(previous[0][0] + 1 if previous else 1),
-        read_at,
+        seen.read_at,
         str(network.rows),
         str(sum(map(len, parts.values()))),
         array(network.names),
-        array(types[name] for name in network.names),
+        array(seen.types[name] for name in network.names),
         json.dumps(options),
-        mark,
+        json.dumps(json.loads(seen.mark) | {"quiet": quiet}),
         str(network.notes["error"]) if "error" in network.notes else None,
     )
     for name, data in parts.items():
@@ -109,8 +131,8 @@ def list_models(db: Database, oid: int | None = None) -> list[ModelInfo]:
     """The models that this role may read, or only that of one table."""
     rows = db.rows(
         "SELECT relation::pg_catalog.text, version,"
-        " pg_catalog.to_json(trained_at)::pg_catalog.text, rows, bytes, error, columns"
-        " FROM bayes.models"
+        " pg_catalog.to_json(trained_at)::pg_catalog.text, rows, bytes, error, columns,"
+        " bayes.changed(m) FROM bayes.models m"
         " WHERE coalesce(relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid, true) ORDER BY 1",
         None if oid is None else str(oid),
     )
