@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import psycopg
@@ -21,6 +22,7 @@ from pg_bayes.store.catalog import describe_table
 if TYPE_CHECKING:
     from pg_bayes.learn.job import Trained
     from pg_bayes.learn.scan import Progress
+    from pg_bayes.report.results import Report
 
 _UNITS = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
 _MAX_SIZE = 2**28
@@ -99,6 +101,21 @@ class Client:
     def explain(self, sql: str) -> list[str]:
         """How a query would be answered, as from bn_explain()."""
         return explain(self._session, sql)
+
+    def report(
+        self,
+        table: str,
+        queries: str | PathLike[str] | Sequence[str] | None = None,
+        count: int = 200,
+        seed: int = 1,
+        max_error: float | str | None = None,
+        progress: "Progress | None" = None,
+    ) -> "Report":
+        """Compare estimates with the truth, on a file or list of queries or on `count` drawn."""
+        from pg_bayes.report.build import build_report
+
+        oid, progress = self._oid(table), progress or (lambda *_: None)
+        return build_report(self._session, oid, queries, count, seed, max_error, progress)
 
     def close(self) -> None:
         self.connection.close()
