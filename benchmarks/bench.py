@@ -10,9 +10,11 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.types.json import Jsonb
 
 import pg_bayes
 from benchmarks.parquet import load_parquet
+from pg_bayes.client.api import parse_size
 from pg_bayes.client.embedded import start_server
 from pg_bayes.client.install import install
 
@@ -64,7 +66,9 @@ class Bench:
         if (table, size) in self.training_seconds:
             return
         with pg_bayes.connect(self.dsn) as client:
-            if self._keep_models and table in (model.relation for model in client.models()):
+            kept = "SELECT FROM bayes.models WHERE relation = %s::regclass AND options @> %s"
+            wanted = Jsonb({"max_size": parse_size(size)})
+            if self._keep_models and client.connection.execute(kept, [table, wanted]).rowcount:
                 return
             seconds = timed(lambda: client.train(table, max_size=size))
         self.training_seconds = {k: v for k, v in self.training_seconds.items() if k[0] != table}

@@ -78,7 +78,7 @@ class Examiner:
         positions = np.flatnonzero(kept)
         means = [
             vector.take(self._rows[column][positions])
-            for measure in self._measures_of(question)
+            for measure in self.measures_of(question)
             for column, vector in measure.vectors.items()
         ]
         keys = [self._rows[column][positions] for column in question.keys]
@@ -86,10 +86,10 @@ class Examiner:
 
     def estimate(self, question: Question, inference: Inference) -> Answer:
         keys = [Key(column, self._columns[column].size) for column in question.keys]
-        tally = inference.tally(question.allowed, keys, self._measures_of(question))
+        tally = inference.tally(question.allowed, keys, self.measures_of(question))
         return self._answer(question, tally.keys, tally.rows, tally.means)
 
-    def _measures_of(self, question: Question) -> list[Measure]:
+    def measures_of(self, question: Question) -> list[Measure]:
         return [] if question.measured is None else self._measures[question.measured]
 
     def _answer(

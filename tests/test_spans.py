@@ -42,12 +42,14 @@ def assert_within_bounds(db, query, keys=0):
 @pytest.mark.parametrize(
     "query",
     [
-        "extract(year FROM at), count(*) FROM events WHERE at >= '2024-01-01' AND at < '2025-01-01'",
-        "date_trunc('month', at), sum(price) FROM events WHERE at BETWEEN '2023-03-01' AND '2023-04-20'",
+        "extract(year FROM at), count(*) FROM events WHERE at >= '2024-01-01' AND at < '2025-1-1'",
+        "date_trunc('month', at), sum(price) FROM events"
+        " WHERE at BETWEEN '2023-03-01' AND '2023-04-20'",
         "id / 10000, count(*) FROM events WHERE id >= 20000 AND id < 40000",
         "x > 0.5, count(*) FROM events WHERE x > 0.5",
         "floor(price / 300), count(*), avg(price) FROM events WHERE price < 600",
-        "extract(year FROM day), count(*) FROM events WHERE day > '1949-12-31' AND day < '1951-01-01'",
+        "extract(year FROM day), count(*) FROM events"
+        " WHERE day > '1949-12-31' AND day < '1951-01-01'",
     ],
 )
 def test_groups_are_those_that_the_filter_allows(events, query):
@@ -93,7 +95,8 @@ def test_an_aggregates_own_filter_meets_the_querys(events):
 
 
 def test_sums_and_ends_of_a_whole_column(events):
-    query = "SELECT sum(price), min(id), max(at), percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM events"
+    query = "SELECT sum(price), min(id), max(at),"
+    query += " percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM events"
     ((total, *ends, _),), ((true_total, *true_ends, _),) = (
         assert_within_bounds(events, query),
         truth(events, query),

@@ -1,5 +1,6 @@
 """The pg-bayes command. Subcommands import their machinery when run, so that --help is quick."""
 
+import io
 import logging
 import os
 import signal
@@ -59,6 +60,8 @@ def main() -> None:
       pg-bayes train flights -d mydb
       pg-bayes query "SELECT carrier, COUNT(*) FROM flights GROUP BY carrier"
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # values need not fit the locale
     # The client logs its slow steps, such as downloads.
     log = logging.getLogger("pg_bayes")
     log.setLevel(logging.INFO)

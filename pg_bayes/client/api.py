@@ -117,6 +117,15 @@ class Client:
         oid, progress = self._oid(table), progress or (lambda *_: None)
         return build_report(self._session, oid, queries, count, seed, max_error, progress)
 
+    def draw(self, table: str, count: int = 200, seed: int = 1) -> list[str]:
+        """The random queries that `report` would ask about a table."""
+        from pg_bayes.report.queries import drawn
+
+        oid = self._oid(table)
+        self._session.catalog.refresh()
+        access = self._session.catalog.tables[oid]
+        return [source.sql for source in drawn(access, access.model.network.rows, count, seed)]
+
     def close(self) -> None:
         self.connection.close()
 

@@ -100,7 +100,7 @@ class Inference:
         if not columns:
             everything = Relation(np.full(1, float(self.network.rows)), {}, _no_codes)
             return Node(everything, None, (), [], [], [], [])
-        return self._slab_plan(shape) or self._tree_plan(shape)
+        return self._slab_plan(shape) or self.tree_plan(shape)
 
     def _slab_plan(self, shape: Shape) -> SlabPlan | None:
         """For columns of the first family and one more, all with every value."""
@@ -135,7 +135,8 @@ class Inference:
         )
         return ExpectedSlab((first, large, ANCHOR, number), own, ~family, bins)
 
-    def _tree_plan(self, shape: Shape) -> Node:
+    def tree_plan(self, shape: Shape) -> Node:
+        """The plan that serves any shape."""
         columns = shape.columns
         families = self._subtrees[columns]
         held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}

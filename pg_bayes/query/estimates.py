@@ -59,7 +59,7 @@ class Estimate(NamedTuple):
             )
         if self.scale is not None:
             numbers = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
-        pattern = "%.15g" if self.scale is None or self.scale > 15 else f"%.{self.scale}f"
+        pattern = "%r" if self.scale is None or self.scale > 15 else f"%.{self.scale}f"
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
         if not isfinite(numbers @ numbers):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]

@@ -157,6 +157,9 @@ def _estimate(
         sums = sums.round(min(number.scale, 15))
     rows = np.maximum(taken.values, 1e-300)
     totals = sums if function == "sum" else sums / rows
+    if function == "avg" and parcels.exact and number.scale and number.scale <= 6:
+        unit = 10**number.scale  # a quotient of whole numbers is rounded only once
+        totals = np.rint(sums * unit) / (rows * unit)
     widths = None
     if groups.bounded and not certain:
         square = value * value if square is None else square

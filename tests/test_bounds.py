@@ -1,0 +1,184 @@
+"""A model that does not hold its table: one distribution, with bounds that hold."""
+
+from collections import defaultdict
+from decimal import Decimal
+from itertools import islice
+
+import numpy as np
+import psycopg
+import pytest
+from answers import aqp, modelled, same_value, train, truth, values
+from examiner import Examiner
+from learning import learned_from
+from psycopg import errors
+
+from pg_bayes.engine.slab import ExpectedSlab, SlabPlan
+from pg_bayes.engine.tree import Key
+from pg_bayes.model.column import Kind
+from pg_bayes.model.inference import Inference, Shape
+from pg_bayes.query.draw import Sampled, draw_queries
+
+ORDERS = """
+SELECT setseed(0.3);
+CREATE TABLE t AS
+SELECT 'shop ' || shop AS shop, 'city ' || shop / 4 AS city, day, quantity,
+    (8 + (random() * 6 + shop % 3 * random() * 6))::int AS hour,
+    (quantity * (1 + shop % 5) * (1 + random() / 2))::int AS price,
+    CASE WHEN shop % 3 > 0 THEN random() < 0.02 * quantity END AS returned
+FROM (
+    SELECT shop, date '2024-01-01' + (shop + random() * 60)::int AS day,
+        (1 + random() ^ 3 * (5 + shop))::int AS quantity
+    FROM (SELECT (random() ^ 2 * 39)::int AS shop FROM generate_series(1, 120000)) AS shops
+) AS sales
+"""
+KINDS = {"shop": Kind.TEXT, "city": Kind.TEXT, "day": Kind.DATE, "returned": Kind.BOOLEAN}
+KINDS |= dict.fromkeys(("quantity", "hour", "price"), Kind.INTEGER)
+
+
+@pytest.fixture(scope="module")
+def orders(module_dsn):
+    with psycopg.connect(module_dsn, autocommit=True) as db:
+        db.execute(ORDERS)
+        assert not train(module_dsn, "t", max_size="80kB").exact
+        yield db
+
+
+@pytest.fixture(scope="module")
+def drawn(orders):
+    """Queries that calibration has not seen, with the truth and the model's answer."""
+    columns = []
+    for name, kind in KINDS.items():
+        texts = [text for (text,) in orders.execute(f"SELECT {name}::text FROM t LIMIT 3000")]
+        columns.append(Sampled(name, kind, texts, len(set(texts))))
+    queries = islice(draw_queries("t", columns, seed=11), 300)
+    return [(query, truth(orders, query), modelled(orders, query)) for query in queries]
+
+
+def by_key(rows):
+    return {tuple(row[:-1]): row[-1] or 0 for row in rows}
+
+
+def test_bounds_hold_for_each_aggregate(drawn):
+    held = defaultdict(list)
+    for _, expected, rows in drawn:
+        true = by_key(expected)
+        for row, (*key, value) in zip(rows, values(rows), strict=True):
+            ((name, (low, high)),) = row["_bounds"].items()
+            if low == high:
+                assert (
+                    abs((value or 0) - true.get(tuple(key), 0)) < Decimal("1e-9") or name == "avg"
+                )
+            elif name != "avg" or tuple(key) in true:
+                held[name].append(float(low) <= true.get(tuple(key), 0) <= float(high))
+    assert sorted(held) == ["avg", "count", "sum"]
+    for found in held.values():
+        assert len(found) > 300
+        assert np.mean(found) >= 0.93
+
+
+def test_default_settings_answer_most_queries_and_answer_them_well(orders, drawn):
+    errors_of_model = []
+    for query, expected, rows in drawn:
+        try:
+            assert aqp(orders, query, None, False) == rows
+        except errors.FeatureNotSupported:
+            continue
+        true, found = by_key(expected), by_key(values(rows))
+        wrong = sum(abs(found.get(key, 0) - true.get(key, 0)) for key in {*true, *found})
+        errors_of_model.append(float(wrong / (sum(map(abs, true.values())) or 1)))
+    assert len(errors_of_model) > 0.6 * len(drawn)
+    assert sum(error > 0 for error in errors_of_model) > 30
+    assert np.mean(np.array(errors_of_model) <= 0.1) >= 0.97
+
+
+UNCERTAIN = "FROM t WHERE day < '2024-02-11' AND price > 33 AND hour BETWEEN 10 AND 13"
+
+
+def test_max_error_decides_the_source(orders):
+    query = f"SELECT count(*) {UNCERTAIN}"
+    (row,) = modelled(orders, query)
+    low, high = row["_bounds"]["count"]
+    bound = (high - low) / 2 / row["count"]
+    assert aqp(orders, query, bound * 1.1)[0]["_source"] == "model"
+    assert aqp(orders, query, bound * 0.9)[0]["_source"] == "exact"
+    with orders.transaction(force_rollback=True):
+        orders.execute(f"SET LOCAL pg_bayes.max_error = {bound * 0.9}")
+        with pytest.raises(errors.FeatureNotSupported, match='column "count" may be off by'):
+            aqp(orders, query, None, False)
+
+
+def test_the_error_is_that_after_arithmetic(orders):
+    ((count,),) = values(modelled(orders, f"SELECT count(*) {UNCERTAIN}"))
+    assert aqp(orders, f"SELECT count(*) * 2 {UNCERTAIN}")[0]["_source"] == "model"
+    assert aqp(orders, f"SELECT count(*) - {count - 1} {UNCERTAIN}")[0]["_source"] == "exact"
+
+
+def test_groups_that_having_or_limit_may_cut_count_as_error(orders):
+    groups = f"SELECT hour, count(*) {UNCERTAIN} GROUP BY hour"
+    counts = sorted(count for _, count in values(modelled(orders, groups)))
+    assert aqp(orders, f"{groups} HAVING count(*) > {counts[0] // 2}")[0]["_source"] == "model"
+    assert aqp(orders, f"{groups} HAVING count(*) >= {counts[1]}")[0]["_source"] == "exact"
+    assert aqp(orders, f"{groups} ORDER BY hour LIMIT 2")[0]["_source"] == "model"
+    tied = f"{groups} ORDER BY abs(count(*) - {(counts[0] + counts[1]) / 2}) LIMIT 1"
+    assert aqp(orders, tied)[0]["_source"] == "exact"
+
+
+@pytest.mark.parametrize(
+    "aggregate",
+    [
+        "min(price)",
+        "max(day)",
+        "stddev(price)",
+        "percentile_cont(0.9) WITHIN GROUP (ORDER BY price)",
+        "percentile_disc(0.5) WITHIN GROUP (ORDER BY day)",
+        "count(DISTINCT day)",
+        "sum(price * quantity) - sum(hour)",
+        "100.0 * count(*) FILTER (WHERE returned OR price > 90) / count(*)",
+        "avg(CASE WHEN day < '2024-02-02' THEN price - hour END)",
+        "count(*) / sum(count(*)) OVER ()",
+    ],
+)
+def test_bounds_of_other_aggregates_hold(orders, aggregate):
+    held = []
+    for condition in (
+        "hour < 10",
+        "hour = 12 AND quantity > 2",
+        "day > '2024-02-03' AND hour > 13",
+    ):
+        query = f"SELECT city, {aggregate} AS v FROM t WHERE {condition} GROUP BY city"
+        true = dict(truth(orders, query))
+        for row in modelled(orders, query):
+            low, high = row["_bounds"]["v"]
+            held += (
+                []
+                if low is None
+                else [low <= (v := true[row["city"]]) <= high or same_value(low, v)]
+            )
+    assert len(held) > 15
+    assert np.mean(held) >= 0.9
+
+
+def test_groups_add_up_and_a_narrower_filter_counts_no_more(orders):
+    total = orders.execute("SELECT bn_count('t', %s)", [UNCERTAIN[13:]]).fetchone()[0]
+    assert values(modelled(orders, f"SELECT count(*) {UNCERTAIN}")) == [[total]]
+    for keys in ("city", "returned", "day", "quantity / 8, hour"):
+        rows = modelled(orders, f"SELECT count(*) {UNCERTAIN} GROUP BY {keys}")
+        assert abs(sum(row["count"] for row in rows) - total) <= len(rows) / 2
+    for extra in ("returned", "quantity < 9", "city <> 'city 9'", "(quantity = 9 OR hour = 11)"):
+        assert modelled(orders, f"SELECT count(*) {UNCERTAIN} AND {extra}")[0]["count"] <= total
+
+
+def test_running_totals_give_what_the_tree_gives(orders):
+    learned = learned_from(orders, max_size=80_000)
+    inference, columns = Inference(learned.network), learned.network.columns
+    examiner, kinds = Examiner(columns, learned.sample), set()
+    for question in examiner.aggregates(500):
+        keys = [Key(number, columns[number].size) for number in question.keys]
+        shape = Shape.of(question.allowed, keys, examiner.measures_of(question))
+        if isinstance(plan := inference.plans[shape], SlabPlan):
+            kinds.add(isinstance(plan.slab, ExpectedSlab))
+            quick = examiner.estimate(question, inference)
+            inference.plans[shape] = inference.tree_plan(shape)
+            np.testing.assert_allclose(quick.values, examiner.estimate(question, inference).values)
+            del inference.plans[shape]
+    assert kinds == {False, True}
