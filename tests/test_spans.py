@@ -1,4 +1,4 @@
-"""Columns with more values than a model keeps: estimates stay within the filter and their bounds."""
+"""Columns with more values than a model keeps: estimates stay within filter and bounds."""
 
 from decimal import Decimal
 
@@ -14,7 +14,8 @@ def events(module_dsn):
             """
             SELECT setseed(0.1);
             CREATE TABLE events AS
-            SELECT n AS id, timestamptz '2023-01-01 00:00Z' + n * interval '1051 s' AS at, n % 7 AS k,
+            SELECT n AS id, timestamptz '2023-01-01 00:00Z' + n * interval '1051 s' AS at,
+                n % 7 AS k,
                 random() AS x, (random() * 900)::numeric(8, 2) AS price, random()::real AS r,
                 date '1900-01-01' + n AS day, md5(n::text) AS token,
                 CASE WHEN n > 59990 THEN 'NaN' ELSE random() END AS odd

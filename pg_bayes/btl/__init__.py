@@ -1,0 +1,1 @@
+"""Probabilistic programs: BTL and Dice, networks in BIF, and dynamic networks."""
