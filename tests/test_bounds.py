@@ -1,5 +1,6 @@
 """A model that does not hold its table: one distribution, with bounds that hold."""
 
+import os
 from collections import defaultdict
 from decimal import Decimal
 from itertools import islice
@@ -7,10 +8,11 @@ from itertools import islice
 import numpy as np
 import psycopg
 import pytest
-from answers import aqp, modelled, same_value, train, truth, values
+from answers import aqp, modelled, same_rows, same_value, train, truth, values
 from examiner import Examiner
 from learning import learned_from
 from psycopg import errors
+from random_sql import TYPES, DashboardQueries, table_sql
 
 from pg_bayes.engine.slab import ExpectedSlab, SlabPlan
 from pg_bayes.engine.tree import Key
@@ -182,3 +184,37 @@ def test_running_totals_give_what_the_tree_gives(orders):
             np.testing.assert_allclose(quick.values, examiner.estimate(question, inference).values)
             del inference.plans[shape]
     assert kinds == {False, True}
+
+
+def test_no_error_is_claimed_only_for_what_is_so(db, dsn):
+    """Every kind of query, on a model that is far too small for its table."""
+    db.execute(TYPES + table_sql("seeds", 6))
+    db.execute(
+        """
+        SELECT setseed(0.5);
+        CREATE TABLE t AS SELECT s.* FROM seeds s, generate_series(1, 40) WHERE random() < 0.9;
+        UPDATE t SET f = f + random(), n = n + round(random()::numeric, 4),
+            i = i + (random() * 9)::int,
+            tz = tz + random() * interval '90 days', t = t || (random() * 900)::int
+        WHERE random() < 0.7;
+        CREATE VIEW t_view AS SELECT * FROM t WHERE v <> 'yy' OR b
+        """
+    )
+    assert not train(dsn, "t", max_size="9kB").exact
+    queries, sure, unsure = DashboardQueries(0), 0, 0
+    for _ in range(int(os.environ.get("PG_BAYES_TEST_QUERIES", "400"))):
+        query = queries.query("t")
+        try:
+            expected = truth(db, query)
+        except (psycopg.DataError, psycopg.ProgrammingError):
+            continue
+        try:
+            modelled(db, query)
+            unsure += 1
+            rows = aqp(db, query, 0, False)
+        except (psycopg.DataError, errors.FeatureNotSupported, errors.ProgramLimitExceeded):
+            continue
+        sure += 1
+        assert same_rows(values(rows), expected), query
+    assert unsure - sure > 50
+    assert sure > 10

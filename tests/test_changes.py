@@ -80,6 +80,12 @@ def test_new_values_never_read_as_zero(visits):
         with pytest.raises(errors.ObjectNotInPrerequisiteState) as raised:
             visits.execute("SELECT bn_count('visits', %s)", [condition])
         assert "pg-bayes train" in raised.value.diag.message_hint
+    for query in (
+        "SELECT DISTINCT tenant FROM visits",
+        "SELECT count(*) FROM (SELECT tenant FROM visits GROUP BY 1) AS tenants",
+        "SELECT day, count(*) FROM visits GROUP BY 1 ORDER BY 1 DESC LIMIT 1",
+    ):
+        assert source(visits, query) == "exact"
     query = "SELECT tenant, count(*) FROM visits WHERE tenant = 'new' GROUP BY 1"
     assert values(aqp(visits, query)) == [["new", 50]]
     assert visits.execute("SELECT bn_count('visits', $$tenant = 't1'$$)").fetchone() == (2500,)

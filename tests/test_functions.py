@@ -70,6 +70,9 @@ def test_names_are_the_same_from_either_source(trips, outputs, names, condition)
         "SELECT mode, count(*) FROM trips WHERE stops > 9 GROUP BY mode",
         "SELECT count(stops), sum(stops), avg(stops) FROM trips WHERE stops IS NULL",
         "SELECT mode FROM trips GROUP BY mode",
+        "SELECT count(*) FROM trips WHERE day < date '2024-01-01' + interval '1.9' day",
+        """SELECT count(*) FROM trips WHERE mode COLLATE "C" > E'b\\tus' """,
+        "SELECT mode, sum(count(*)) OVER w FROM trips GROUP BY 1 WINDOW w AS (ORDER BY mode)",
         "SELECT sum(stops * fare), sum(stops - fare), sum(stops) - sum(fare) FROM trips",
         "/* a; */ SELECT count(*) FROM trips WHERE mode <> ';' ; -- the end;",
         'SELECT "user", count(*) FROM trips WHERE "user" = 1 GROUP BY "user"',
@@ -103,7 +106,7 @@ def test_edges_are_answered_by_the_model(trips, query):
         "SELECT stops FROM trips GROUP BY stops, mode ORDER BY 1 FETCH FIRST 1 ROW WITH TIES",
         "SELECT count(*) FROM trips WHERE stops BETWEEN SYMMETRIC 3 AND 1",
         "SELECT count(*) FROM trips WHERE mode = 'b'\n'us'",
-        "SELECT count(*) FROM trips WHERE day < date '2024-01-01' + interval '1.9' day",
+        "SELECT avg(stops)::text FROM trips",
     ],
 )
 def test_anything_else_runs_exactly(trips, query):

@@ -47,6 +47,9 @@ def assert_within_bounds(db, query, keys=0):
         "date_trunc('month', at), sum(price) FROM events"
         " WHERE at BETWEEN '2023-03-01' AND '2023-04-20'",
         "id / 10000, count(*) FROM events WHERE id >= 20000 AND id < 40000",
+        "extract(year FROM at), count(*) FROM events",
+        "to_char(at, 'YYYY-MM'), count(*) FROM events WHERE k = 1",
+        "date_trunc('week', at), count(*) FROM events WHERE at BETWEEN '2023-5-3' AND '2023-5-20'",
         "x > 0.5, count(*) FROM events WHERE x > 0.5",
         "floor(price / 300), count(*), avg(price) FROM events WHERE price < 600",
         "extract(year FROM day), count(*) FROM events"
@@ -120,6 +123,8 @@ def test_sums_and_ends_of_a_whole_column(events):
         "SELECT extract(minute FROM at), count(*) FROM events GROUP BY 1",
         "SELECT id, count(*) FROM events WHERE id < 5 GROUP BY id",
         "SELECT left(token, 1), count(*) FROM events GROUP BY 1",
+        "SELECT DISTINCT id / 10000 FROM events ORDER BY 1 DESC LIMIT 1",
+        "SELECT date_trunc('month', at), count(*) FROM events GROUP BY 1 ORDER BY 1 LIMIT 1",
         "SELECT sum(odd) FROM events WHERE id > 59900",
     ],
 )

@@ -59,7 +59,8 @@ class DynamicGraph:
     The first variables of `step` are the previous state, one for each of `before`, and their tables
     are placeholders. `before` and `after` list the state's variables in `initial` and in `step`,
     which have the same states pairwise. `step.result` is the new state, as a value of `after`, and
-    a reading gives any of `step.names`.
+    a reading gives any of `step.names`. A sparse table of `step` may leave out rows: for those
+    parents, its variable is in state 0.
     """
 
     initial: Graph

@@ -138,8 +138,13 @@ class SlabPlan:
     measures_index: bool
 
     def tally(
-        self, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
+        self,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: Sequence[Measure],
+        limit: float = np.inf,
     ) -> Tally:
+        """As a tree's, but no join is needed, so no `limit` can be passed."""
         slab, small = self.slab, self.slab.small
         positions = small.matching([(index, allowed[index]) for index in self.selected])
         means: list[Values | None] = [None] * len(measures)

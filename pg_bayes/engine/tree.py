@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Index, Sparse, Values
+from pg_bayes.engine.factors import Codes, Index, Sparse, Values, project
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.plan import contract
 from pg_bayes.engine.relation import SMALL, Allowed, Condition, Relation
+from pg_bayes.errors import TooLarge
 
 
 class Key(NamedTuple):
@@ -81,10 +82,14 @@ class Node:
         self.fixed = Memo(lambda measures: _Pass({}, (), measures).message(self, None), limit=8)
 
     def tally(
-        self, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: Sequence[Measure]
+        self,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: Sequence[Measure],
+        limit: float = np.inf,
     ) -> Tally:
-        """Contract the tree from this root, under a selection."""
-        return _Pass(allowed, keys, tuple(measures)).tally(self)
+        """Contract the tree from this root, under a selection. `limit` bounds a join's cells."""
+        return _Pass(allowed, keys, tuple(measures), limit).tally(self)
 
 
 class _Cells(NamedTuple):
@@ -98,11 +103,16 @@ class _Cells(NamedTuple):
 
 class _Pass:
     def __init__(
-        self, allowed: Mapping[int, Allowed], keys: Sequence[Key], measures: tuple[Measure, ...]
+        self,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: tuple[Measure, ...],
+        limit: float = np.inf,
     ) -> None:
         self.allowed = allowed
         self.keys = keys
         self.measures = measures
+        self.limit = limit
 
     def tally(self, root: Node) -> Tally:
         cells = self.cells(root, None)
@@ -191,12 +201,18 @@ class _Pass:
         factors = [
             Sparse(tuple(indices), tuple(sizes), [c.take(kept) for c in codes], values[:, kept])
         ]
+        factors[0] = own = project(factors[0], factors[0].indices)
+        matches = np.ones(own.cells)
         for child in below:
             assert child.link is not None
             message = self.join(child, self.cells(child, _wanted(node, cells.positions, child)))
             message.values /= child.relation.totals[child.link].take(message.codes[0])
             message.values[-1] = message.values[0] ** 2
             factors.append(message)
+            fanout = np.bincount(message.codes[0], minlength=message.sizes[0])
+            matches *= fanout.take(own.codes[indices.index(child.link)])
+        if below and (joined := int(matches.sum())) > self.limit:
+            raise TooLarge(f"these groups would take a join of {joined:,} cells")
         present = {index for factor in factors for index in factor.indices}
         wanted = (node.link, *(("key", number) for number in range(len(self.keys))))
         return contract(factors, tuple(index for index in wanted if index in present)).sparse()

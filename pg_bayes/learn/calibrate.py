@@ -12,8 +12,8 @@ from pg_bayes.errors import Error
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.survey import Rows
-from pg_bayes.model.calibration import DEFAULT_WEIGHTS, KINDS, Calibration, features
-from pg_bayes.model.inference import Inference, Shape
+from pg_bayes.model.calibration import DEFAULT_WEIGHTS, KINDS, Calibration, Source
+from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Cells, Family, Network, View
 from pg_bayes.query import quick
 from pg_bayes.query.aggregates import estimate
@@ -48,10 +48,10 @@ class _Trial(NamedTuple):
 class _Recorder(Calibration):
     """Keeps what the last bound was asked for."""
 
-    last: tuple[str, Sequence[Shape], Values, Values] | None = None
+    last: tuple[str, Sequence[Source], Values, Values] | None = None
 
-    def widths(self, kind: str, shapes: Sequence[Shape], noise: Values, rows: Values) -> Values:
-        self.last = kind, shapes, noise, rows
+    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
+        self.last = kind, sources, noise, rows
         return noise
 
 
@@ -132,16 +132,14 @@ def _try(
     error = min(1.0, float(wrong / total)) if total else float(wrong > 0)
     if not recorder.last or recorder.last[0] != kind:
         return error, None
-    _, shapes, noise, doubted = recorder.last
+    _, sources, noise, doubted = recorder.last
     chosen = np.flatnonzero(shown & (noise > 0) & (scale > 0))
     if not (count := len(chosen)):
         return error, None
     chosen = chosen[:: -(-count // _VALUES_PER_QUERY)]
     misses = np.abs(values - expected)[chosen] / np.sqrt(noise[chosen])
     misses *= rows[chosen] if kind == "avg" else 1
-    return error, _Trial(
-        kind, features(model.inference, kind, shapes[0]), misses, doubted[chosen], count
-    )
+    return error, _Trial(kind, recorder.features(kind, sources[0]), misses, doubted[chosen], count)
 
 
 def _answer(model: Model, question: Question, bounded: bool) -> tuple[Values, Values, Values]:

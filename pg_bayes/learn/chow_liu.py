@@ -22,7 +22,7 @@ def require_pomegranate() -> Callable[..., Any]:
     except ImportError as error:
         raise SetupError(
             f"the chow-liu structure needs pomegranate: {error}",
-            "Install it with: pip install 'pg-bayes[chow-liu]'",
+            "Install it with: pip install 'pomegranate>=1.1,<1.2'",
         ) from error
     learner: Callable[..., Any] = _learn_structure
     return learner

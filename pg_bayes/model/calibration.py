@@ -17,6 +17,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Values
 from pg_bayes.engine.memo import Memo
+from pg_bayes.engine.relation import Allowed
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.packing import require
 
@@ -25,7 +26,12 @@ KINDS = ("count", "sum", "avg")
 DEFAULT_WEIGHTS = {"": -3.2}
 DEFAULT_FACTOR = 3.0
 # What was not drawn gets a wider interval of its nearest kind.
-_LIKE = {"spread": ("avg", 1.5), "extreme": ("count", 1.5)}
+_LIKE = {"spread": ("avg", 1.5), "rank": ("count", 1.5)}
+_RARITIES = (0.1, 0.01, 0.001)
+
+
+# A contraction, as far as its bias depends on it.
+Source = tuple[Shape, Mapping[int, Allowed]]
 
 
 class Calibration:
@@ -34,37 +40,39 @@ class Calibration:
         stored = inference.network.notes
         self._weights = _numbers(stored.get("weights", DEFAULT_WEIGHTS))
         self._factors = _numbers(stored.get("factors", {}))
-        self._biases: Memo[tuple[str, Shape], float] = Memo(self._bias, limit=1024)
+        self._structures = Memo(self._structure, limit=1024)
 
-    def widths(self, kind: str, shapes: Sequence[Shape], noise: Values, rows: Values) -> Values:
+    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
         """Half the width of each group's interval."""
         kind, margin = _LIKE.get(kind, (kind, 1.0))
-        bias = max([self._biases[kind, shape] for shape in shapes], default=0.0)
+        exponents = [
+            sum([self._weights.get(name, 0.0) for name in self.features(kind, source)])
+            for source in sources
+        ]
+        bias = exp(min(max(exponents, default=0.0), 5.0))
         factor = margin * abs(self._factors.get(kind, DEFAULT_FACTOR))
         return np.sqrt(noise * (factor**2 + factor**2 * bias * rows))
 
-    def _bias(self, question: tuple[str, Shape]) -> float:
-        found = features(self._inference, *question)
-        return exp(min(sum(self._weights.get(name, 0.0) for name in found), 5.0))
+    def features(self, kind: str, source: Source) -> list[str]:
+        """What predicts a bias: the links crossed, the columns they hide, and how few rows of
+        those are kept, since a rare value may be unlike all that it shares a bin with.
+        """
+        shape, allowed = source
+        names, hidden = self._structures[shape]
+        rare = min(
+            [self._inference.share(c, allowed[c]) for c in hidden if c in allowed], default=1
+        )
+        return [kind, *names, *(f"under {limit}" for limit in _RARITIES if rare < limit)]
 
-
-def features(inference: Inference, kind: str, shape: Shape) -> list[str]:
-    """What predicts a question's bias: the links that it crosses, and the columns they hide."""
-    columns = shape.columns
-    families = inference.families(columns) if columns else frozenset()
-    links = [f for f in families if inference.network.families[f].parent in families]
-    # A link passes on all that there is to know of a column that both its sides hold.
-    hidden = [c for c in columns if not families <= inference.holders(c)]
-    return [
-        "",
-        kind,
-        f"links {min(len(links), 3)}",
-        f"hidden {min(len(hidden), 4)}",
-        f"columns {min(len(columns), 5)}",
-        *(f"l{link}" for link in links),
-        *(f"h{column}" for column in hidden),
-        *(f"m{column}" for column in shape.measured),
-    ]
+    def _structure(self, shape: Shape) -> tuple[list[str], list[int]]:
+        inference, columns = self._inference, shape.columns
+        families = inference.families(columns) if columns else frozenset()
+        links = [f for f in families if inference.network.families[f].parent in families]
+        # A link passes on all that there is to know of a column that both its sides hold.
+        hidden = [column for column in columns if not families <= inference.holders(column)]
+        names = ["", f"links {min(len(links), 3)}", f"hidden {min(len(hidden), 4)}"]
+        names += [f"columns {min(len(columns), 5)}", *(f"l{link}" for link in links)]
+        return names + [f"h{c}" for c in hidden] + [f"m{c}" for c in shape.measured], hidden
 
 
 def _numbers(stored: Any) -> Mapping[str, float]:

@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine import slab
-from pg_bayes.engine.factors import Codes, combine, representatives
+from pg_bayes.engine.factors import Codes
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
 from pg_bayes.engine.slab import ExpectedSlab, Slab, SlabPlan
 from pg_bayes.engine.tree import Key, Measure, Node, Tally
-from pg_bayes.errors import DamagedModel
-from pg_bayes.model.network import Network, View
-
-# The index that numbers the first family's cells, in the families that determine them.
-ANCHOR = 1 << 20
-MAX_ANCHORS = 1 << 14
+from pg_bayes.model.network import Network
+from pg_bayes.model.relations import ANCHOR, Relations
 
 
 class Shape(NamedTuple):
@@ -42,18 +38,12 @@ class Shape(NamedTuple):
 
 
 class Inference:
-    """A network as relations for the engine.
-
-    A column's index is its number. The link between family `f` and its parent is the index `~f`.
-    """
+    """Plans each shape of question once."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.plans = Memo(self._plan, limit=1024)
-        self._relations = Memo(self._relation)
-        self._contexts = Memo(self._number_contexts)
-        self._levels = [family.levels for family in network.families]
-        self._anchored = self._find_anchored()
+        self.relations = Relations(network)
         self._slabs = Memo(self._slab, limit=8)
         self._neighbours: list[list[int]] = [[] for _ in network.families]
         for number, family in enumerate(network.families):
@@ -84,6 +74,17 @@ class Inference:
     def holders(self, column: int) -> frozenset[int]:
         """The families that hold a column's states."""
         return self._holders[column]
+
+    def share(self, column: int, allowed: Allowed) -> float:
+        """The share of all rows that a selection on one column keeps."""
+        totals = self.relations[min(self._holders[column])].totals[column]
+        whole = allowed.mask is None and allowed.shares is None
+        kept = (
+            totals[allowed.start : allowed.stop].sum()
+            if whole
+            else totals @ allowed.weights(len(totals))
+        )
+        return float(kept) / max(self.network.rows, 1)
 
     def knows_each_row(self, columns: frozenset[int]) -> bool:
         """Whether one family holds these columns with all their values, so answers are exact."""
@@ -118,12 +119,15 @@ class Inference:
     def _slab(self, number: int) -> Slab | None:
         column, family = self.network.columns[number], min(self._holders[number])
         parent = self.network.families[family].parent
-        if parent not in self._anchored or self._cells(0) * column.size > slab.MAX_CELLS:
+        if (
+            parent not in self.relations.anchored
+            or self.relations.cells(0) * column.size > slab.MAX_CELLS
+        ):
             return None
-        first, own = self._relations[0], self._relations[family]
-        if family in self._anchored:
+        first, own = self.relations[0], self.relations[family]
+        if family in self.relations.anchored:
             return Slab(first, own, ANCHOR, number)
-        large = self._relations[parent]
+        large = self.relations[parent]
         anchors = large.codes[ANCHOR]
         if own.sizes[~family] * column.size > slab.MAX_CELLS or (anchors[1:] < anchors[:-1]).any():
             return None
@@ -144,7 +148,11 @@ class Inference:
         def merit(family: int) -> tuple[int, ...]:
             # Messages that carry keys are large, and those that carry selections are uncertain.
             keys = sum(column in held[family] for column in shape.keyed)
-            return keys, len(shape.selected.intersection(held[family])), self._cells(family)
+            return (
+                keys,
+                len(shape.selected.intersection(held[family])),
+                self.relations.cells(family),
+            )
 
         root = max(sorted(families), key=merit)
         unplaced = set(columns)
@@ -161,7 +169,7 @@ class Inference:
             # A selection holds wherever its column does, and spares work in each such place.
             selected = [column for column in held[family] if column in shape.selected]
             measured = [column for column in placed if column in shape.measured]
-            relation = self._relations[family].narrowed(frozenset((*placed, *selected, *links)))
+            relation = self.relations[family].narrowed(frozenset((*placed, *selected, *links)))
             return Node(relation, link, children, selected, weighted, measured, keyed)
 
         return build(root, None)
@@ -172,13 +180,13 @@ class Inference:
         links = [
             index for index in (link, *(child.link for child in children)) if index is not None
         ]
-        relation = self._relations[family].narrowed(frozenset((*measured, *links)))
+        relation = self.relations[family].narrowed(frozenset((*measured, *links)))
         return Node(relation, link, children, [], [], list(measured), [])
 
     def _subtree(self, columns: frozenset[int]) -> frozenset[int]:
         holders = [self._holders[column] for column in columns]
         if common := frozenset.intersection(*holders):
-            return frozenset([min(sorted(common), key=self._cells)])
+            return frozenset([min(sorted(common), key=self.relations.cells)])
         kept = {family for found in holders for family in self._path_to_root(min(found))}
         kept = kept.union(*holders)
         while spare := [
@@ -187,7 +195,7 @@ class Inference:
             if sum(other in kept for other in self._neighbours[family]) == 1
             and all(family not in found or len(found & kept) > 1 for found in holders)
         ]:
-            kept.remove(max(spare, key=lambda family: (self._cells(family), family)))
+            kept.remove(max(spare, key=lambda family: (self.relations.cells(family), family)))
         return frozenset(kept)
 
     def _path_to_root(self, family: int | None) -> Iterator[int]:
@@ -197,81 +205,9 @@ class Inference:
 
     def _find_holders(self, column: int) -> frozenset[int]:
         finest = self.network.columns[column].finest
-        return frozenset(f for f, levels in enumerate(self._levels) if levels.get(column) == finest)
-
-    def _find_anchored(self) -> frozenset[int]:
-        """The families that tell the first one's cells apart. They hold all that it holds, too."""
-        families, first = self.network.families, self._levels[0] if self._levels else {}
-        if len(families) < 2 or self._cells(0) > MAX_ANCHORS:
-            return frozenset()
-        anchored = {0}
-        for number, family in enumerate(families):
-            views = [View(c, min(level, first[c])) for c, level in family.given if c in first]
-            if family.parent in anchored and self._combine(0, views)[1] == self._cells(0):
-                anchored.add(number)
-        for number in anchored:
-            own = self._levels[number]
-            self._levels[number] = own | {c: max(v, own.get(c, 0)) for c, v in first.items()}
-        return frozenset(anchored)
-
-    def _cells(self, family: int) -> int:
-        return len(self.network.cells[family].counts)
-
-    def _relation(self, number: int) -> Relation:
-        family, cells = self.network.families[number], self.network.cells[number]
-        own = {view.column: position for position, view in enumerate(family.own)}
-
-        def size(index: int) -> int:
-            if index == ANCHOR:
-                return self._cells(0)
-            if index < 0:
-                return len(self._contexts[~index][1])
-            return self.network.columns[index].bins(self._levels[number][index])
-
-        def codes(index: int) -> Codes:
-            if index == ~number:
-                return cells.contexts
-            if index < 0:
-                return self._contexts[~index][0]
-            if index in own:
-                return cells.codes[own[index]]
-            if family.parent is None:
-                return np.arange(len(cells.counts))  # the anchor
-            if index == ANCHOR:
-                inherited = self._relations[family.parent].codes[ANCHOR]
-            else:
-                inherited = self._view(family.parent, View(index, self._levels[number][index]))
-            return inherited.take(self._contexts[number][1]).take(cells.contexts)
-
-        return Relation(cells.counts, Memo(size), codes)
-
-    def _view(self, family: int, view: View) -> Codes:
-        codes = self._relations[family].codes[view.column]
-        level = self._levels[family][view.column]
-        if level == view.level:
-            return codes
-        bins = self.network.columns[view.column].coarsen(level, view.level)
-        return bins.astype(codes.dtype).take(codes)
-
-    def _combine(self, family: int, views: Sequence[View]) -> tuple[Codes, int]:
-        return combine(
-            [self._view(family, view) for view in views],
-            [self.network.columns[view.column].bins(view.level) for view in views],
-            self._cells(family),
+        return frozenset(
+            f for f, levels in enumerate(self.relations.levels) if levels.get(column) == finest
         )
-
-    def _number_contexts(self, number: int) -> tuple[Codes, Codes]:
-        """The context of each of the parent's cells, and one such cell for each context."""
-        family, cells = self.network.families[number], self.network.cells[number]
-        assert family.parent is not None
-        parent = self.network.cells[family.parent]
-        contexts, count = self._combine(family.parent, family.given)
-        if not np.array_equal(
-            np.bincount(contexts, parent.counts), np.bincount(cells.contexts, cells.counts)
-        ):
-            raise DamagedModel("the model's families disagree", "Train the table again.")
-        examples = representatives(contexts, count).astype(np.int32)
-        return contexts.astype(np.min_scalar_type(count)), examples
 
 
 def _no_codes(index: int) -> Codes:

@@ -93,14 +93,19 @@ def column_error(estimate: Estimate, sizes: Bounded, averages: bool) -> float:
             np.where(taken.lows < HALF_A_ROW, np.maximum(widths, magnitudes), widths) * taken.values
         )
         magnitudes = magnitudes * taken.values
-    # An average of a group that is not there is wrong however few rows it claims.
-    ghosts = np.maximum(np.exp(-taken.values[shown & (taken.lows < HALF_A_ROW)]), 0.1).sum()
-    invented = 2 * ghosts / max(shown.sum(), 1) if averages else 0.0
+    invented = ghost_share(taken) if averages else 0.0
     # Each group that is left out is unlikely, so their errors add up as independent ones do.
     hidden = magnitudes[~shown].sum() + np.sqrt((widths[~shown] ** 2).sum())
     if not magnitudes[shown].any() and not (taken.lows >= HALF_A_ROW).any() and shown.any():
         return np.inf  # a zero that may be a NULL
     return max(invented, relative(widths[shown].sum() + hidden, magnitudes[shown].sum()))
+
+
+def ghost_share(taken: Bounded) -> float:
+    """The share of values that may have no rows at all, and so be wrong however few they claim."""
+    shown = taken.values >= HALF_A_ROW
+    ghosts = np.maximum(np.exp(-taken.values[shown & (taken.lows < HALF_A_ROW)]), 0.1).sum()
+    return float(2 * ghosts / max(shown.sum(), 1))
 
 
 def rows_error(sizes: Bounded) -> float:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project
 from pg_bayes.engine.tree import Key
@@ -40,7 +39,7 @@ def spread(groups: Groups, aggregate: Aggregate) -> Estimate:
     if parcels.chances is not None:
         noise += (1 - parcels.chances) * (squares - (totals / rows).take(group)) ** 2
     noise, slack = groups.total(parcels, weights * noise), groups.slack(parcels)
-    widths = groups.model.calibration.widths("spread", parcels.shapes, noise, rows)
+    widths = groups.model.calibration.widths("spread", parcels.sources, noise, rows)
     if slack is not None:
         widths = widths + np.where(slack > rows / 8, np.inf, 4 * slack * totals / rows)
     if not aggregate.function.endswith("_pop"):
@@ -63,7 +62,7 @@ def distinct(groups: Groups, aggregate: Aggregate) -> Estimate:
     for domain in ladder.domains:
         if ladder.spanned:
             domain.require_whole("COUNT(DISTINCT)")
-    sure = ladder.sure(ladder.rows, ladder.noise, ladder.slack)
+    sure = ladder.sure
     chances = np.where(sure, 1, 1 - np.exp(-ladder.rows))
     sides = np.array([chances, sure, np.ones(len(sure))], np.float64)
     numbers = Bounded(*add_up(ladder.groups, sides, groups.count))
@@ -134,28 +133,28 @@ class _Ladder:
         nothing = np.zeros(len(parcels.rows))
         unsure = nothing if parcels.chances is None else 1 - parcels.chances
         doubts = nothing if parcels.doubts is None else parcels.doubts
-        values = np.array([parcels.rows, parcels.rows * unsure, parcels.rows * doubts])
+        values = np.array(
+            [
+                parcels.rows,
+                parcels.rows * unsure,
+                parcels.rows * doubts,
+                (unsure + doubts == 0) * parcels.rows,
+            ]
+        )
         sizes = groups.count, self.size
         steps = project(Sparse((0, 1), sizes, [groups.of(parcels), classes], values), (0, 1))
         self.groups, self.classes = steps.codes
-        self.rows, self.noise, self.slack = steps.values
+        self.rows, self.noise, self.slack, known = steps.values
+        # However many rows are expected, a missing dependence may mean that there are none.
+        self.sure = known > 0
         self.certain = self.taken.exact
         self._starts = self.groups.searchsorted(np.arange(groups.count))
         self._lasts = np.maximum(self.groups.searchsorted(np.arange(groups.count), "right") - 1, 0)
 
-    def sure(self, rows: Values, noise: Values, slack: Values) -> NDArray[np.bool_]:
-        """Whether so many rows are surely more than none."""
-        widths = self._groups.model.calibration.widths(
-            "extreme", self._parcels.shapes, noise, noise
-        )
-        return np.asarray(rows - widths - slack >= HALF_A_ROW)
-
     def first(self) -> _Places:
         """The first step that has a row."""
         likely = self._reaching(np.minimum(HALF_A_ROW, self.taken.values))
-        sure = self.sure(*map(self._running, (self.rows, self.noise, self.slack)))
-        sure |= self.sure(self.rows, self.noise, self.slack)
-        found = np.append(sure.nonzero()[0], len(sure))
+        found = np.append(self.sure.nonzero()[0], len(self.sure))
         latest = np.minimum(found.take(found.searchsorted(self._starts)), self._lasts)
         earliest = np.minimum(self._starts, self._lasts)
         return _Places(likely, likely, earliest, np.maximum(latest, likely), np.zeros(len(likely)))
@@ -172,9 +171,14 @@ class _Ladder:
         below = self._running(self.noise).take(value)
         above = add_up(self.groups, self.noise, len(total)) - below
         noise = (1 - fraction) ** 2 * below + fraction**2 * np.maximum(above, 0)
-        widths = self._groups.model.calibration.widths("count", self._parcels.shapes, noise, noise)
+        widths = self._groups.model.calibration.widths("rank", self._parcels.sources, noise, noise)
         widths = widths + add_up(self.groups, self.slack, len(total))
         low, high = self._reaching(before - widths), self._reaching(after + widths)
+        # Many rows may share a value, and a bound without width would claim to know it.
+        doubtful = widths > 0
+        low = np.where(doubtful, np.minimum(low, np.maximum(value - 1, self._starts)), low)
+        high = np.where(doubtful, np.maximum(high, value + 1), high)
+        low, high = np.minimum(low, self._lasts), np.minimum(high, self._lasts)
         return _Places(value, self._reaching(after), low, high, rank % 1)
 
     def texts(self, classes: Codes, top: bool) -> list[Texts]:
@@ -203,7 +207,7 @@ class _Ladder:
             parcels = self._groups.collect(condition, [Key(domain.number, domain.size)])
             return parcels, parcels.codes[0]
         grouper = Grouper(model, self.expr)
-        if grouper.cut:
+        if grouper.layers:
             domain.require_whole("this aggregate")
         parcels = self._groups.collect(condition, grouper.keys)
         classes = grouper.classify(parcels.codes)
@@ -228,10 +232,10 @@ class _Ladder:
 
 
 def _fraction(groups: Groups, expr: Expr) -> float:
-    if not columns(expr):
+    if not columns(expr) and expr.kind != "array":
         found = groups.model.remember(
             ("figures", expr), [expr], lambda: groups.model.figures(expr, [])
         )
         if found.known[0] and 0 <= found.values[0] <= 1:
             return float(found.values[0])
-    raise Unanswerable("a percentile's fraction must be a constant from 0 to 1")
+    raise Unanswerable("a percentile's fraction must be one constant from 0 to 1")

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from copy import copy
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -153,12 +154,10 @@ class Domain:
         text = format(key, "f") if isinstance(key, Decimal) else str(key)
         return text + "+00" if self.kind == Kind.TIMESTAMPTZ else text
 
-    def at_middles(self, states: list[int]) -> "Domain":
-        """This column, with some spans standing for their middles in place of their lows."""
-        other = Domain(self.number, self.column, self.attribute, self._window, self.shares)
-        other.texts = list(self.texts)
-        for state in states:
-            (other.texts[state],) = self.probes(state, 1)
+    def with_texts(self, more: list[str | None]) -> "Domain":
+        """This column with more values after its states' own, for examples to refer to."""
+        other = copy(self)
+        other.texts = self.texts + more
         return other
 
     def probes(self, state: int, count: int) -> list[str]:

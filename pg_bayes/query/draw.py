@@ -68,7 +68,7 @@ def _condition(random: Random, column: Sampled, row: int) -> str:
         listed = dict.fromkeys([value, *others[: random.randint(1, 4)]])
         if form < 0.35 and len(listed) > 1:
             return f"{column.name} IN ({', '.join(map(literal, listed))})"
-    elif form > (0.3 if column.distinct <= 50 else 0.1 if column.distinct <= 5000 else 0):
+    elif form > (0.3 if column.distinct <= 50 else 0.2 if column.distinct < float("inf") else 0):
         if form < 0.6 or not others:
             return f"{column.name} {random.choice(['<=', '>='])} {_constant(column, value)}"
         ends = sorted([value, others[0]], key=float if column.kind in NUMBERS else str)

@@ -22,15 +22,21 @@ def explain(session: Session, text: str) -> list[str]:
     statement, limit, details = check(session.db, text), session.limit(None), []
     try:
         access, query = session.recognize(text) or session.understand(text, statement)
-        answer = run(access, query)
+        answer = run(access, query, thrifty=limit < float("inf"))
         details = list(_details(access, query))
         require_within(answer, limit)
     except Error as error:
         if not is_refusal(error):
             raise
-        hint = [f"Hint: {error.hint}"] if error.hint and error.sqlstate != "0A000" else []
+        hint = (
+            [f"Hint: {error.hint}"] if error.hint and "as bn_aqp() does" not in error.hint else []
+        )
         return ["Source: exact", f"Reason: {error.message}", *hint, *details]
-    bound = f"at most {answer.error:.2%}" if answer.error else "none, the model knows this exactly"
+    bound = (
+        f"within {answer.error:.2%}, by its 95% bounds"
+        if answer.error
+        else "none, the model knows this exactly"
+    )
     return ["Source: model", f"Error: {bound} (max_error is {limit:.1%})", *details]
 
 

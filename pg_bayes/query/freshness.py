@@ -8,11 +8,12 @@ from pg_bayes.errors import NoModel
 from pg_bayes.model.column import TIMES, Kind
 from pg_bayes.query import linear
 from pg_bayes.query.aggregates import Grouping
-from pg_bayes.query.answer import relative
+from pg_bayes.query.answer import Answer, relative
 from pg_bayes.query.estimates import Bounded, Estimate, Pick
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.model import Model
-from pg_bayes.query.question import Question
+from pg_bayes.query.question import Query, Question
+from pg_bayes.query.syntax import Select, expressions, walk
 
 _GROWING = TIMES | {Kind.INTEGER}
 
@@ -54,6 +55,34 @@ def widen(
         results.append(result._replace(numbers=numbers, taken=taken))
         errors.append(relative(reach, np.abs(values) @ weights))
     return grouping._replace(aggregates=results), max(errors)
+
+
+def require_all_groups(
+    model: Model, query: Query, answer: Answer, groupings: list[Grouping], changes: Changes
+) -> None:
+    """Refuse where a group of new rows alone would matter more than its few rows do."""
+    upper, question = query.upper, query.question
+    if not changes.added or not question.keys:
+        return
+    harmless = bool(question.aggregates)
+    if upper:
+        nodes = [node for expr in expressions(upper) for node in walk(expr)]
+        harmless &= upper.source == "" and not (upper.distinct or upper.where or upper.offset)
+        harmless &= not any(node.kind == "window" for node in nodes)
+        if harmless and len(answer.columns[0]) < sum(g.groups.count for g in groupings):
+            harmless = _largest_first(query, upper)
+    if not harmless:
+        raise _outdated(model, "new rows may make new groups")
+
+
+def _largest_first(query: Query, upper: Select) -> bool:
+    if not upper.order or not upper.order[0].name.startswith("DESC"):
+        return False
+    (first,) = upper.order[0].args
+    first = query.outputs[int(first.name) - 1] if first.kind == "number" else first
+    return (
+        first.kind == "aggregate" and query.question.aggregates[int(first.name)].function != "avg"
+    )
 
 
 def require_current(model: Model, question: Question, changes: Changes, limit: float) -> None:

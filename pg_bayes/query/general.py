@@ -1,5 +1,6 @@
 """Any query that the quick path passes over: parsed, checked against the server, and resolved."""
 
+import re
 from functools import lru_cache
 
 from pg_bayes.errors import NoModel, TooLarge, Unanswerable
@@ -11,6 +12,8 @@ from pg_bayes.query.syntax import Select, TableName, expressions, levels, select
 from pg_bayes.store.database import Database
 
 MAX_VIEWS = 12
+
+_WINDOW_NAME = re.compile(r"( OVER|Window:) \w+")
 
 
 def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Access, Query]:
@@ -31,7 +34,7 @@ def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Ac
     access.require(query.question.columns())
     # Only if the server plans our reading as it plans the user's text has nothing been misread.
     if _plan(db, statement.text) != _plan(db, select_sql(select)):
-        raise Unanswerable("models do not cover this query's syntax")
+        raise Unanswerable("part of this query, such as a MATERIALIZED CTE, is not covered")
     return access, query
 
 
@@ -67,4 +70,5 @@ def _through_views(
 def _plan(db: Database, text: str) -> list[str]:
     """Planning also checks the role's privileges, on views too."""
     lines = db.rows("SELECT * FROM bayes.plan($1)", text)
-    return [line for (line,) in lines if not line.startswith("Query Identifier")]
+    kept = (line for (line,) in lines if not line.startswith("Query Identifier"))
+    return [_WINDOW_NAME.sub(r"\1", line) for line in kept]

@@ -10,15 +10,15 @@ from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import TooLarge
+from pg_bayes.model.calibration import Source
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import single
 from pg_bayes.query.estimates import Bounded
-from pg_bayes.query.filters import Alternative, alternatives
+from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
 from pg_bayes.query.joint import Joint
 from pg_bayes.query.model import Model
 from pg_bayes.query.syntax import Expr, both, columns
 
-MAX_GROUPS = 100_000
 _MAX_SLOTS = 1 << 16  # up to here, every possible group has a place in the totals
 
 
@@ -32,7 +32,7 @@ class Parcels(NamedTuple):
     means: dict[Measure, Values]
     # How many rows lie in spans that the query cuts through, for each row that is expected.
     doubts: Values | None
-    shapes: list[Shape]
+    sources: list[Source]
     exact: bool  # whether these are true counts and means
 
 
@@ -41,7 +41,7 @@ class Grouper:
 
     def __init__(self, model: Model, expr: Expr) -> None:
         self.expr = expr
-        self.cut: Measure | None = None
+        self.layers: list[tuple[Key, Values]] = []
         self.labels: list[str] = []
         self.examples: list[Codes] = []
         self.joint = Joint(model, expr) if len(columns(expr)) > 1 else None
@@ -50,11 +50,11 @@ class Grouper:
             self.domains, self.keys = self.joint.domains, self.joint.keys
             return
         domain = model.domains[columns(expr).pop()]
-        classes, cut, domain = single.grouping(model, domain, expr)
+        classes, layers, domain = single.grouping(model, domain, expr)
         self.domains = [domain]
         self.keys = [Key(domain.number, len(classes.labels), classes.numbers)]
         self.labels, self.examples = classes.labels, [classes.examples]
-        self.cut = None if cut is None else Measure({domain.number: cut.astype(np.float64)})
+        self.layers = [(self.keys[0]._replace(mapping=own), shares) for own, shares in layers]
 
     def classify(self, codes: list[Codes]) -> Codes:
         """Each parcel's class. Later calls see only combinations that the first one saw."""
@@ -94,7 +94,7 @@ class Groups:
         self.groupers = [_grouper(model, key) for key in keys]
         self.bounded = bounded
         self._sparse: Codes | None = None
-        self._slots = 1
+        self._slots = self.count = 1
         self.parcels = self.collect(measures=measures)
         if self.parcels.slots is None:
             self.rows = np.add.reduce(self.parcels.rows, keepdims=True)
@@ -103,10 +103,9 @@ class Groups:
             self._occupied = rows.nonzero()[0]
             self.rows = rows.take(self._occupied)
         self.count = len(self.rows)
-        if self.count > MAX_GROUPS:
-            raise TooLarge(
-                f"the answer may have {self.count:,} groups; the limit is {MAX_GROUPS:,}"
-            )
+        model.spend(self.count, "groups")
+        if not self.count:  # so that every parcel has a group
+            self.parcels = _keep(self.parcels, self._occupied)._replace(slots=self._occupied)
         self.sizes = self.counted(self.parcels)
 
     def counted(
@@ -135,7 +134,7 @@ class Groups:
         """How far a total may be off, given its variance under the model, or None if not at all."""
         if noise is None or rows is None:
             return slack
-        widths = self.model.calibration.widths(kind, parcels.shapes, noise, rows)
+        widths = self.model.calibration.widths(kind, parcels.sources, noise, rows)
         return widths if slack is None else widths + slack
 
     def classes(self) -> Sequence[Codes]:
@@ -166,10 +165,7 @@ class Groups:
         if (parcels.doubts is None and doubt is None) or not self.bounded:
             return None
         doubts = [part for part in (parcels.doubts, doubt) if part is not None]
-        slack = self.total(parcels, parcels.rows * sum(doubts))
-        # A span that a key cuts is counted in one group, and may belong to the next.
-        crossing = any(grouper.cut for grouper in self.groupers)
-        return slack + slack.max(initial=0) if crossing else slack
+        return self.total(parcels, parcels.rows * sum(doubts))
 
     def collect(
         self,
@@ -182,39 +178,63 @@ class Groups:
         start = len(kept)
         kept += keys
         parts = [
-            self._tally(alternative, kept, measures)
+            self._tally(*layer, measures)
             for alternative in alternatives(self.model, both(self.where, condition))
+            for layer in self._layers(alternative, kept)
         ]
         found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), measures)
         if not kept:
             return found
-        if keys or self._sparse is not None or any(grouper.joint for grouper in self.groupers):
+        if (
+            keys
+            or self.count == 0
+            or self._sparse is not None
+            or any(g.joint for g in self.groupers)
+        ):
             found = _keep(found, found.rows.nonzero()[0])
         codes = iter(found.codes)
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
         return found._replace(slots=self._place(classes), codes=found.codes[start:])
 
+    def _layers(
+        self, alternative: Alternative, keys: list[Key]
+    ) -> list[tuple[Alternative, list[Key]]]:
+        """The contractions to run: more than one where keys share spans among their classes."""
+        found, position = [(alternative, keys)], 0
+        for grouper in self.groupers:
+            if grouper.layers:
+                found = [
+                    (
+                        _shared(part, key.index_, shares),
+                        [*own[:position], key, *own[position + 1 :]],
+                    )
+                    for part, own in found
+                    for key, shares in grouper.layers
+                ]
+            position += len(grouper.keys)
+            if len(found) > MAX_ALTERNATIVES:
+                raise TooLarge("too many keys of the grouping cut through spans")
+        return found
+
     def _tally(
         self, alternative: Alternative, keys: list[Key], measures: Sequence[Measure]
     ) -> Parcels:
-        allowed, conditions = alternative
-        for column, domain in self.model.clipped.items():
-            if domain.shares is not None and column in allowed:
-                weights = allowed[column].weights(domain.size) * domain.shares
-                allowed = allowed | {column: Allowed.of(weights)}
+        allowed, conditions = self.model.within_clips(alternative.allowed), alternative.joint
         joints = [Joint(self.model, condition) for condition in conditions]
         asked = keys + [key for joint in joints for key in joint.keys]
-        doubts = [grouper.cut for grouper in self.groupers if grouper.cut] if self.bounded else []
+        doubts = []
         for column, part in allowed.items():
             if self.bounded and (shares := part.shares) is not None:
-                doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-12)}))
+                doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-30)}))
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
         tally: Tally = self.model.tally(shape, allowed, asked, wanted)
         exact = self.model.inference.knows_each_row(shape.columns)
         means = dict(zip(measures, tally.means, strict=False))
         doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
-        found = Parcels(None, tally.keys, tally.rows, tally.chances, means, doubt, [shape], exact)
+        found = Parcels(
+            None, tally.keys, tally.rows, tally.chances, means, doubt, [(shape, allowed)], exact
+        )
         for joint in reversed(joints):
             found = _keep(found, found.rows.nonzero()[0])
             codes, own = found.codes[: -len(joint.keys)], found.codes[-len(joint.keys) :]
@@ -234,6 +254,12 @@ class Groups:
             self._slots = len(self._sparse)
             return slots
         return self._sparse.searchsorted(flat)
+
+
+def _shared(alternative: Alternative, column: int, shares: Values) -> Alternative:
+    if part := alternative.allowed.get(column):
+        shares = shares * part.weights(len(shares))
+    return alternative._replace(allowed=alternative.allowed | {column: Allowed.of(shares)})
 
 
 def without_dust(noise: Values, scale: Values) -> Values | None:
@@ -279,6 +305,6 @@ def _concatenate(parts: list[Parcels], keys: int, measures: Sequence[Measure]) -
         chain([part.chances for part in parts], 1.0),
         {m: np.concatenate([no_values, *(part.means[m] for part in parts)]) for m in measures},
         chain([part.doubts for part in parts], 0.0),
-        [shape for part in parts for shape in part.shapes],
+        [source for part in parts for source in part.sources],
         all(part.exact for part in parts),
     )

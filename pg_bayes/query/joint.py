@@ -87,7 +87,7 @@ class Joint:
                 domain.require_whole("an expression over several columns")
             return np.arange(domain.size), domain.size
         groupings = [single.grouping(self.model, domain, part) for part in parts]
-        if any(grouping.cut is not None for grouping in groupings):
+        if any(grouping.layers for grouping in groupings):
             domain.require_whole("an expression over several columns")
         truths = [grouping.classes.numbers[: domain.size] for grouping in groupings]
         return combine(truths, [3] * len(parts), domain.size)

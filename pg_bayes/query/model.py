@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
+from math import inf
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,11 +14,11 @@ from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
-from pg_bayes.errors import DamagedModel
+from pg_bayes.errors import DamagedModel, TooLarge
 from pg_bayes.model.calibration import Calibration
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.query.domain import Domain
-from pg_bayes.query.syntax import Expr, column, form, replace, sql, walk
+from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, identifier
 
@@ -26,6 +27,12 @@ T = TypeVar("T")
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 MAX_REMEMBERED = 512
 MAX_VARIANTS = 8
+MAX_GROUPS = 100_000
+MAX_JOINED = 2_000_000
+# Handling one group or value takes as long as PostgreSQL does over so many rows of a table.
+ROWS_PER_ITEM = 16
+MIN_ALLOWANCE = 5000
+JOINED_PER_ITEM = 8
 POLL_SECONDS = 0.02
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
@@ -62,18 +69,34 @@ class Model:
         self.calibration = Calibration(inference)
         self.domains = Memo(self._domain)
         self._for_statement: dict[Hashable, Any] = {}
+        self.refusals: set[Hashable] = set()
         self.clipped: dict[int, Domain] = {}
         self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
         self.shapes: list[Shape] = []  # of this statement's contractions
         self._poll_at = 0.0
+        self._allowance, self._groups = [inf], [0]  # in lists, which variants share
         self._passing = passing  # functions whose results do not outlast a statement
 
-    def begin(self) -> None:
-        """Start on a statement."""
+    def begin(self, thrifty: bool = False) -> None:
+        """Start on a statement. If `thrifty`, give up where the exact query would be quicker."""
+        self._allowance[0] = (
+            max(MIN_ALLOWANCE, self.network.rows // ROWS_PER_ITEM) if thrifty else inf
+        )
+        self._groups[0] = 0
         self._for_statement.clear()
         self.shapes.clear()
         self._poll_at = monotonic() + POLL_SECONDS
+
+    def spend(self, count: int, items: str) -> None:
+        """Account for groups or values that go through the server one by one."""
+        self._groups[0] += count if items == "groups" else 0
+        if self._groups[0] > MAX_GROUPS:
+            raise TooLarge(f"the answer may have over {MAX_GROUPS:,} groups")
+        if max(count, self._groups[0]) > self._allowance[0]:
+            raise TooLarge(
+                f"with {max(count, self._groups[0]):,} {items}, the exact query is quicker"
+            )
 
     def tally(
         self,
@@ -87,7 +110,8 @@ class Model:
             self.db.rows("SELECT")  # only in a call of its own does the server notice a cancel
             self._poll_at = monotonic() + POLL_SECONDS
         self.shapes.append(shape)
-        return self.inference.plans[shape].tally(allowed, keys, measures)
+        limit = min(MAX_JOINED, self._allowance[0] * JOINED_PER_ITEM)
+        return self.inference.plans[shape].tally(allowed, keys, measures, limit)
 
     def variant(self, key: Hashable, make: Callable[[], list[Domain]]) -> "Model":
         """This model with other domains for some columns, and so with its own memory."""
@@ -102,6 +126,14 @@ class Model:
         found._for_statement.clear()
         return found
 
+    def within_clips(self, allowed: dict[int, Allowed]) -> dict[int, Allowed]:
+        """A selection on clipped spans, as shares of the whole ones."""
+        for number, domain in self.clipped.items():
+            if domain.shares is not None and number in allowed:
+                weights = allowed[number].weights(domain.size) * domain.shares
+                allowed = allowed | {number: Allowed.of(weights)}
+        return allowed
+
     def remember(self, key: Hashable, parts: Iterable[Expr | None], compute: Callable[[], T]) -> T:
         """Compute something from expressions once, or once a statement if they read the clock."""
         found: T | None = self._for_ever.get(key)
@@ -110,13 +142,17 @@ class Model:
         if found is not None:
             return found
         found = compute()
-        if any(self._passes(node) for part in parts if part for node in walk(part)):
+        if any(self.passes(part) for part in parts if part):
             self._for_statement[key] = found
         else:
             if len(self._for_ever) >= MAX_REMEMBERED:
                 del self._for_ever[next(iter(self._for_ever))]
             self._for_ever[key] = found
         return found
+
+    def passes(self, expr: Expr) -> bool:
+        """Whether an expression's value may not outlast the statement."""
+        return any(map(self._passes, walk(expr)))
 
     def truths(self, condition: Expr, rows: Rows) -> Codes:
         """FALSE, TRUE or UNKNOWN for each row."""
@@ -167,6 +203,7 @@ class Model:
     ) -> tuple[Any, ...]:
         source = f"(SELECT {value} AS v, 1 AS n) AS e"
         if rows:
+            self.spend(rows[0][1].count('","') // 2, "pairs of values")  # cheaper than groups
             arrays = ", ".join(unnest(d, number) for number, (d, _) in enumerate(rows, 1))
             slots = "".join(f"c{number}, " for number in range(len(rows)))
             # The row's number is passed on under a name that no column can have.
@@ -194,6 +231,8 @@ class Model:
                 return node.name not in ("NULL", "TRUE", "FALSE")
             case "call":
                 return node.name in self._passing
+            case "cast" if node.name.startswith(("DATE", "TIME")):  # of a text that may spell 'now'
+                return bool(node.args[0].args) and not columns(node)
         return node.kind == "user_cast"
 
     def _domain(self, name: str) -> Domain:

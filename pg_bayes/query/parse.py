@@ -162,7 +162,7 @@ class _Reader:
                 if isinstance(this, exp.Star):
                     return self.read(this)
                 return Expr("column", _name(this), (Expr("name", _name(table)),) if table else ())
-            case exp.Literal() | exp.RawString():
+            case exp.Literal() | exp.RawString() | exp.ByteString():
                 return Expr("number" if node.is_number else "string", node.this)
             case exp.Neg() if isinstance(node.this, exp.Literal) and node.this.is_number:
                 return Expr("number", "-" + node.this.this)
@@ -175,8 +175,8 @@ class _Reader:
                 return STAR
             case exp.Interval() if node.this.is_string:
                 amount, unit = _take(node, "this", "unit")
-                text = f"{amount.this} {_word(unit)}" if unit else amount.this
-                return Expr("cast", "INTERVAL", (Expr("string", text),))
+                text = Expr("string", amount.this.replace(MASK, ""))
+                return Expr("cast", f"INTERVAL {_word(unit)}" if unit else "INTERVAL", (text,))
         return None
 
     def _condition(self, node: Expression) -> Expr | None:
@@ -239,6 +239,16 @@ class _Reader:
                 if subject:
                     return Expr("switch", "", (self.read(subject), *args))
                 return Expr("case", "", args)
+            case exp.Collate():
+                collation = Expr(
+                    "name",
+                    _name(
+                        node.expression.this
+                        if isinstance(node.expression, exp.Column)
+                        else node.expression
+                    ),
+                )
+                return form("({} COLLATE {})", self.read(node.this), collation)
             case exp.Extract():
                 field = Expr("string", _word(node.this).lower())
                 return Expr("extract", "EXTRACT({} FROM {})", (field, self.read(node.expression)))
@@ -295,7 +305,9 @@ def _take(node: Expression, *names: str) -> list[Any]:
     """A node's arguments of these names, if it has no others."""
     for name, value in node.args.items():
         if value and name not in names:
-            clause = {"joins": "a join", "query": "a subquery"}.get(name, name.rstrip("_").upper())
+            clause = {"joins": "a join", "query": "a subquery", "on": "DISTINCT ON"}.get(
+                name, name.rstrip("_").upper()
+            )
             raise Unanswerable(f"models do not cover {clause} here")
     return [node.args.get(name) for name in names]
 

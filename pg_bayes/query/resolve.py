@@ -164,7 +164,14 @@ class _Block:
                 return Expr("aggregate", str(self.aggregates.index(aggregate)))
             return None
 
-        return replace(expr, rule)
+        lifted = replace(expr, rule)
+        for node in walk(lifted):
+            # A numeric's trailing zeros depend on the very rows that were added up.
+            if node.name.startswith(("TEXT", "VARCHAR", "||", "concat")) and node.args:
+                used = (self.aggregates[int(a.name)] for a in node.args if a.kind == "aggregate")
+                if any(aggregate.function not in ("count", "min", "max") for aggregate in used):
+                    raise Unanswerable("models do not cover an unrounded aggregate as text")
+        return lifted
 
     def _grouping(self, call: Expr) -> Expr:
         if not all(arg in self.keys for arg in call.args):

@@ -10,7 +10,7 @@ from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
-from pg_bayes.query.freshness import nothing_known, require_current, widen
+from pg_bayes.query.freshness import nothing_known, require_all_groups, require_current, widen
 from pg_bayes.query.general import understand
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query, Question
@@ -54,7 +54,7 @@ class Session:
             if not (understood := self.recognize(text)):
                 statement = check(self.db, text)
                 understood = self.understand(text, statement)
-            return require_within(run(*understood), limit)
+            return _attempt(*understood, limit, thrifty=fallback and limit < np.inf)
         except Error as error:
             if not is_refusal(error):
                 raise
@@ -154,15 +154,34 @@ class Session:
         return check(self.db, f"SELECT {call.function}({argument}) FROM {table} WHERE ({where}\n)")
 
 
-def run(access: Access, query: Query) -> Answer:
+def _attempt(access: Access, query: Query, limit: float, thrifty: bool) -> Answer:
+    """An answer within the limit. A refusal is remembered, so a query pays for it only once."""
+    refusals = access.model.refusals
+    if not thrifty:
+        return require_within(run(access, query), limit)
+    key = query.question, query.upper, limit
+    if refusals and key in refusals:
+        raise Unanswerable("the model could not answer this before")
+    try:
+        return require_within(run(access, query, thrifty), limit)
+    except Unanswerable:
+        if not access.changes:  # which may yet turn out to be none
+            if len(refusals) >= MAX_UNDERSTOOD:
+                refusals.clear()
+            refusals.add(key)
+        raise
+
+
+def run(access: Access, query: Query, thrifty: bool = False) -> Answer:
     """A model's answer, whatever its error."""
     model = access.model
-    model.begin()
+    model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
         answer = _finish(model, query, groupings)
         if not access.changes:
             return answer
+        require_all_groups(model, query, answer, groupings, access.changes)
         widened = [widen(model, query.question, g, access.changes) for g in groupings]
         error = answer.error + max(drift for _, drift in widened)
         answer = _finish(model, query, [grouping for grouping, _ in widened])

@@ -4,11 +4,15 @@ The server evaluates them on the stored values. A span is no single value, so an
 known there only where it cannot change between the span's ends.
 """
 
+import re
+from collections import Counter
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.model.column import NUMBERS, TIMES
 from pg_bayes.query.domain import Domain
@@ -17,35 +21,48 @@ from pg_bayes.query.ranges import ranges
 from pg_bayes.query.syntax import Expr, columns
 from pg_bayes.store.database import array
 
-# The most of a table's rows that may lie in spans which a grouping cuts through.
-MAX_CUT_SHARE = 0.05
-MAX_PROBES = 8192
+MAX_PROBES = 8000
+MAX_LAYERS = 4  # groups that one span may be shared among
+# The share of what no probe met, which stays in doubt.
+_TRACE = 1e-6
 
 _EQUALITIES = (("operator", "="), ("operator", "<>"))
 _ORDERED_TYPES = (
     *("DATE", "TIMESTAMP", "INT", "BIGINT", "SMALLINT", "DECIMAL", "DOUBLE PRECISION", "REAL"),
 )
 _STEPS = {"floor": 0, "ceil": 0, "ceiling": 0, "round": 0, "trunc": 0, "date": 0}
+_STEPS |= {"coalesce": 0, "greatest": 0, "least": 0}
 _STEPS |= {"to_timestamp": 0, "width_bucket": 0, "date_trunc": 1, "date_bin": 1, "timezone": 1}
 # A field of a time changes no more often than the time, cut down to this unit.
 _UNITS = {
     **dict.fromkeys(("dow", "isodow", "doy", "day", "isoyear"), "day"),
     **{unit: unit for unit in ("minute", "hour", "week", "month", "quarter", "year", "decade")},
 }
+_FORMATS = {
+    "month": re.compile(r"(FM|Y|MM|Month|Mon|Q|\W)*+", re.IGNORECASE),
+    "day": re.compile(r"(FM|IY|IW|ID|Y|MM|Month|Mon|Q|Day|Dy|D|W|\W)*+", re.IGNORECASE),
+}
 
 
 class Grouping(NamedTuple):
-    """The classes of a column's states, and the spans that belong to more than one."""
+    """The classes of a column's states. A span may be shared among several.
+
+    Each layer gives every state a class, and the share of its rows that fall there.
+    """
 
     classes: Classes
-    cut: NDArray[np.bool_] | None
-    domain: Domain  # in which such a span has the value at its middle
+    layers: list[tuple[Codes, Values]]  # none where every state has just one class
+    domain: Domain  # whose texts the classes' examples index
 
 
 def selection(model: Model, domain: Domain, condition: Expr) -> Allowed:
     """The states on which a condition is true."""
     if found := ranges(model, domain, condition):
         return found.allowed(domain)
+    if condition.kind == "and" and not domain.column.spans and model.passes(condition):
+        # Apart, the parts that do not read the clock are evaluated only once.
+        parts = (selection(model, domain, part).weights(domain.size) for part in condition.args)
+        return Allowed.of(reduce(np.minimum, parts))
     return model.remember(
         ("selection", condition), [condition], lambda: _evaluate(model, domain, condition)
     )
@@ -56,9 +73,12 @@ def grouping(model: Model, domain: Domain, expr: Expr) -> Grouping:
 
     def compute() -> Grouping:
         cut = _cut_spans(model, domain, expr, "a grouping")
-        seen = domain if cut is None else domain.at_middles(cut.nonzero()[0].tolist())
-        numbers, examples, labels = model.classes(expr, [(seen, seen.lows)])
-        return Grouping(Classes(numbers[seen.places], seen.states[examples], labels), cut, seen)
+        if cut is not None:
+            return _share_spans(model, domain, expr, cut.nonzero()[0])
+        numbers, examples, labels = model.classes(expr, [(domain, domain.lows)])
+        return Grouping(
+            Classes(numbers[domain.places], domain.states[examples], labels), [], domain
+        )
 
     return model.remember(("grouping", expr), [expr], compute)
 
@@ -89,17 +109,41 @@ def _evaluate(model: Model, domain: Domain, condition: Expr) -> Allowed:
     true = model.truths(condition, [(domain, domain.lows)]) == TRUE
     shares = true[domain.places].astype(np.float64)
     if cut is not None:
-        states = cut.nonzero()[0].tolist()
-        count = max(2, min(64, MAX_PROBES // len(states)))
-        probes = array(text for state in states for text in domain.probes(state, count))
-        true = model.truths(condition, [(domain, probes)]) == TRUE
-        # Never 0 or 1, since the values between the probes stay in doubt.
-        shares[states] = true.reshape(-1, count).mean(axis=1).clip(1e-6, 1 - 1e-6)
+        states = cut.nonzero()[0]
+        true = model.truths(condition, [(domain, array(_probes(domain, states)))]) == TRUE
+        shares[states] = true.reshape(len(states), -1).mean(axis=1).clip(_TRACE, 1 - _TRACE)
     return Allowed.of(shares)
 
 
+def _share_spans(model: Model, domain: Domain, expr: Expr, cut: Codes) -> Grouping:
+    """Share each cut span among the classes that its ends and its probes fall into."""
+    probes = _probes(domain, cut)
+    seen = domain.with_texts([*(domain.top_texts[state] for state in cut.tolist()), *probes])
+    rows = np.append(domain.states, np.arange(len(domain.texts), len(seen.texts)))
+    numbers, examples, labels = model.classes(expr, [(seen, seen.literal(rows))])
+    lows, highs, inner = np.split(numbers, [len(domain.states), len(domain.states) + len(cut)])
+    first = lows[domain.places]
+    layers = [(first.copy(), np.full(domain.size, 1.0 * (not n))) for n in range(MAX_LAYERS)]
+    for state, high, probed in zip(
+        cut, highs.tolist(), inner.reshape(len(cut), -1).tolist(), strict=True
+    ):
+        met = dict.fromkeys([first.item(state), high], _TRACE) | Counter(probed)
+        if len(met) > MAX_LAYERS:
+            domain.require_whole("so fine a grouping")
+        total = sum(met.values()) + _TRACE
+        for (classes, shares), (number, weight) in zip(layers, met.items(), strict=False):
+            classes[state], shares[state] = number, weight / total
+    used = [layer for layer in layers if layer[1].any()]
+    return Grouping(Classes(first, rows[examples], labels), used, seen)
+
+
+def _probes(domain: Domain, states: Codes) -> list[str]:
+    count = max(4, min(256, MAX_PROBES // len(states)))
+    return [text for state in states.tolist() for text in domain.probes(state, count)]
+
+
 def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> NDArray[np.bool_] | None:
-    """The spans within which an expression may change, if there are any and they hold few rows."""
+    """The spans within which an expression may change, if there are any."""
     if not (spans := domain.column.spans):
         return None
     cut = np.zeros(domain.size, np.bool_)
@@ -107,9 +151,8 @@ def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> NDArra
     cut &= domain.places < len(domain.states) - 1
     if not cut.any():
         return None
-    rows = model.inference.tally({domain.number: Allowed.of(cut)}).rows.sum()
-    many = rows > MAX_CUT_SHARE * model.network.rows and cut.sum() > 2
-    if not domain.ordered or expr.kind == "column" or many:
+    # Probes cannot stand for values that have no order, or that an expression jumps about among.
+    if not domain.ordered or (cut.sum() > 2 and _is_erratic(expr, domain)) or expr.kind == "column":
         domain.require_whole(purpose)
     return cut
 
@@ -128,12 +171,23 @@ def _may_change(model: Model, domain: Domain, expr: Expr) -> NDArray[np.bool_]:
             for test in (Expr("operator", o, (subject, c)) for c in constants for o in ("<", "<=")):
                 changes |= model.differs(test, domain)
             return changes
-    if unit := _UNITS.get(_field(expr)):
-        coarse = Expr("call", "date_trunc", (Expr("string", unit), expr.args[1]))
+    if coarse := _coarse_time(expr, domain):
         return _may_change(model, domain, coarse)
     for arg in expr.args:
         changes |= _may_change(model, domain, arg)
     return changes
+
+
+def _is_erratic(expr: Expr, domain: Domain) -> bool:
+    """Whether an expression uses its column other than through steps that never turn back."""
+    if expr.kind == "column":
+        return True
+    if not columns(expr) or _is_monotone(expr, domain) or _coarse_time(expr, domain):
+        return False
+    compares = expr.kind in ("in", "is") or expr[:2] in _EQUALITIES
+    return not (compares and expr.args[0].kind == "column") and any(
+        _is_erratic(arg, domain) for arg in expr.args
+    )
 
 
 def _is_monotone(expr: Expr, domain: Domain) -> bool:
@@ -158,6 +212,15 @@ def _is_monotone(expr: Expr, domain: Domain) -> bool:
         case _:
             steady = expr.kind == "negative" or ("AT TIME ZONE" in expr.name and position == 0)
     return steady and _is_monotone(expr.args[position], domain)
+
+
+def _coarse_time(expr: Expr, domain: Domain) -> Expr | None:
+    """A truncated time that an expression is a function of."""
+    unit, time = _UNITS.get(_field(expr)), expr.args[-1]
+    if expr[:2] == ("call", "to_char") and domain.kind in TIMES and time.kind == "string":
+        unit = next((u for u, pattern in _FORMATS.items() if pattern.fullmatch(time.name)), None)
+        time = expr.args[0]
+    return Expr("call", "date_trunc", (Expr("string", unit), time)) if unit else None
 
 
 def _field(expr: Expr) -> str:

@@ -12,7 +12,7 @@ from pg_bayes.errors import TooLarge, Unanswerable
 MAX_NESTING = 24
 # The compiled parser recurses on the C stack, where going too deep would end the backend.
 MAX_OPERATORS = 400
-# Ends a function's name, so that sqlglot keeps the call as it is and does not translate it.
+# Marks a function's name or an interval's text, so that sqlglot keeps it as it is.
 MASK = "\0"
 
 _DIALECT = Postgres()
@@ -62,7 +62,7 @@ def parse_tree(text: str) -> Expression:
     try:
         tokens = _DIALECT.tokenize(text)
         _check_limits(tokens)
-        _mask_functions(tokens)
+        _mask(tokens)
         # Backtracking can double the work at each level of nesting, so the nodes are rationed.
         (tree,) = _DIALECT.parser(max_nodes=8 * len(tokens)).parse(tokens, text)
     except (SqlglotError, ValueError, RecursionError):
@@ -86,11 +86,17 @@ def _check_limits(tokens: list[Token]) -> None:
             raise TooLarge(f"the query has more than {MAX_OPERATORS} operators and keywords")
 
 
-def _mask_functions(tokens: list[Token]) -> None:
-    for position, token in enumerate(tokens[:-1]):
+def _mask(tokens: list[Token]) -> None:
+    for position, token in enumerate(tokens):
         name = token.text.upper()
         if (
+            token.token_type == TokenType.STRING
+            and tokens[position - 1].token_type == TokenType.INTERVAL
+        ):
+            token.text = MASK.join(token.text)  # or sqlglot would move a unit into it, or out of it
+        if (
             name in _MASKED
+            and position + 1 < len(tokens)
             and tokens[position + 1].token_type == TokenType.L_PAREN
             and token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER)
             and (name not in _WITH_KEYWORDS or _has_commas(tokens, position + 1))

@@ -7,13 +7,15 @@ import numpy as np
 from pg_bayes.engine.factors import Codes
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.aggregates import Grouping
-from pg_bayes.query.answer import Answer, Cells, relative
+from pg_bayes.query.answer import Answer, Cells, ghost_share, relative
 from pg_bayes.query.estimates import HALF_A_ROW
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Query
 from pg_bayes.query.scenarios import compare, mixes, scenarios
 from pg_bayes.query.syntax import Expr, Select, levels, replace, select_sql, walk
 from pg_bayes.query.transfer import GroupTable
+
+_TRACE = 1e-9
 
 
 def upper_answer(model: Model, query: Query, groupings: Sequence[Grouping]) -> Answer:
@@ -80,10 +82,15 @@ def _averages(query: Query, output: int) -> bool:
 
 
 def _missing_share(query: Query, groupings: Sequence[Grouping]) -> float:
-    """The error from rows that may be there, though too unlikely for any scenario to show."""
+    """The error that no scenario shows: of unlikely rows, and of values that may be NULL."""
     shares = [0.0]
     for _, groups, results in groupings:
         for taken in (groups.sizes, *(result.taken for result in results if result.taken)):
             shown = taken.values >= HALF_A_ROW
             shares.append(relative(taken.values[~shown].clip(0).sum(), taken.values[shown].sum()))
+        for aggregate, result in zip(query.question.aggregates, results, strict=True):
+            if result.taken and aggregate.function != "sum":
+                shares.append(ghost_share(result.taken))
+            # What is not known exactly never has no error, even if it has one likely value.
+            shares.append(_TRACE * bool(result.taken and not result.taken.exact))
     return max(shares)
