@@ -188,7 +188,7 @@ def test_chow_liu_names_its_extra(db, monkeypatch):
     db.execute("CREATE TABLE t (a int)")
     with pytest.raises(SetupError) as caught:
         learned_from(db, structure="chow-liu")
-    assert "pg-bayes[chow-liu]" in caught.value.hint
+    assert "pip install 'pomegranate" in caught.value.hint
 
 
 def test_chow_liu_links_the_columns_that_depend_most(db):

@@ -7,7 +7,7 @@ from pg_bayes.learn.survey import Rows
 from pg_bayes.model.column import Column
 from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.network import Cells, Family, Network, View
-from pg_bayes.model.trie import Contexts, write_cells
+from pg_bayes.model.trie import write_cells
 
 Outline = tuple[tuple[View, ...], tuple[View, ...]]  # given and own: the parent changes no cell
 
@@ -28,7 +28,7 @@ class Trials:
         """The bytes of a plan's families from `start` on, scaled from the sample to the table."""
         families, sampled = [planned.family for planned in plan], len(self._sample[0])
         cells = LazyList(len(plan), lambda number: self.cells(families[number]))
-        known = Contexts(Network(sampled, self._columns, [], families, cells))
+        known = Network(sampled, self._columns, [], families, cells).contexts
         total = 0.0
         for number in range(start, len(plan)):
             outline = families[number].given, families[number].own

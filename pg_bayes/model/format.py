@@ -17,7 +17,7 @@ from pg_bayes.model.column import NUMBERS, ORDERED, Column, Kind, Spans
 from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.network import Cells, Family, Network, View
 from pg_bayes.model.packing import Reader, Writer, damaged, require
-from pg_bayes.model.trie import Contexts, read_cells, write_cells
+from pg_bayes.model.trie import read_cells, write_cells
 
 VERSION = 1
 MAX_VALUES = 2**20
@@ -44,9 +44,10 @@ _SPELLINGS = {
 
 def dump(network: Network) -> dict[str, bytes]:
     """Encode a network. Its size is the sum of the parts' lengths."""
-    known = Contexts(network)
     parts = {column_part(n): dump_column(column) for n, column in enumerate(network.columns)}
-    parts |= {family_part(n): write_cells(known, n) for n in range(len(network.families))}
+    parts |= {
+        family_part(n): write_cells(network.contexts, n) for n in range(len(network.families))
+    }
     return seal(_dump_header(network), parts)
 
 
@@ -77,12 +78,11 @@ def load(parts: Mapping[str, bytes]) -> Network:
         return found
 
     def cells(number: int) -> Cells:
-        return read_cells(known, number, parts[family_part(number)])
+        return read_cells(network.contexts, number, parts[family_part(number)])
 
     columns = LazyList(len(names), column)
     notes = _load_notes(source)
     network = Network(rows, columns, names, families, LazyList(len(families), cells), notes)
-    known = Contexts(network)
     return network
 
 

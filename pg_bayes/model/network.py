@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from pg_bayes.engine.factors import Codes, Values
+import numpy as np
+
+from pg_bayes.engine.factors import Codes, Values, combine, representatives
 from pg_bayes.model.column import Column
+from pg_bayes.model.lazy import LazyList
+from pg_bayes.model.packing import narrow
 
 
 class View(NamedTuple):
@@ -61,3 +66,57 @@ class Network:
     def exact(self) -> bool:
         """Whether it holds the whole table."""
         return len(self.families) <= 1 and not any(column.spans for column in self.columns)
+
+    @cached_property
+    def contexts(self) -> "Contexts":
+        return Contexts(self)
+
+
+class Contexts:
+    """The codes of each family's given views, by context, as its parent implies them."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._numbered = LazyList(len(network.families), self._number)
+
+    def rows(self, number: int) -> Codes:
+        """The rows in each context of a family."""
+        return self._numbered[number][1]
+
+    def of_parent(self, number: int) -> Codes:
+        """The context that each of its parent's cells gives a family."""
+        return self._numbered[number][2]
+
+    def examples(self, number: int) -> Codes:
+        """For each context of a family, one of its parent's cells."""
+        return self._numbered[number][0]
+
+    def codes(self, number: int, view: View) -> Codes:
+        """The bin of a given view in each context of a family."""
+        parent = self.network.families[number].parent
+        assert parent is not None
+        return self._at(parent, view, self.examples(number))
+
+    def _at(self, number: int, view: View, cells: Codes | slice) -> Codes:
+        family, stored = self.network.families[number], self.network.cells[number]
+        held = View(view.column, family.levels[view.column])
+        if held not in family.own:
+            return self.codes(number, view).take(stored.contexts[cells])
+        codes = stored.codes[family.own.index(held)][cells]
+        if held == view:
+            return codes
+        column = self.network.columns[view.column]
+        return column.coarsen(held.level, view.level).astype(codes.dtype).take(codes)
+
+    def _number(self, number: int) -> tuple[Codes, Codes, Codes]:
+        family = self.network.families[number]
+        if family.parent is None:
+            return np.zeros(1, np.intp), np.full(1, self.network.rows), np.zeros(1, np.intp)
+        counts = self.network.cells[family.parent].counts
+        contexts, count = combine(
+            [self._at(family.parent, view, slice(None)) for view in family.given],
+            [self.network.columns[column].bins(level) for column, level in family.given],
+            len(counts),
+        )
+        examples = narrow(representatives(contexts, count), len(counts))
+        return examples, np.bincount(contexts, counts).astype(np.int64), narrow(contexts, count)

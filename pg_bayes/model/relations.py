@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, combine, representatives
+from pg_bayes.engine.factors import Codes, combine
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Relation
-from pg_bayes.errors import DamagedModel
 from pg_bayes.model.network import Network, View
 
 # The index that numbers the first family's cells, in the families that determine them.
@@ -24,7 +23,6 @@ class Relations(Memo[int, Relation]):
     def __init__(self, network: Network) -> None:
         super().__init__(self._relation)
         self.network = network
-        self._contexts = Memo(self._number_contexts)
         self.levels = [family.levels for family in network.families]
         self.anchored = self._find_anchored()
 
@@ -49,20 +47,21 @@ class Relations(Memo[int, Relation]):
 
     def _relation(self, number: int) -> Relation:
         family, cells = self.network.families[number], self.network.cells[number]
+        contexts = self.network.contexts
         own = {view.column: position for position, view in enumerate(family.own)}
 
         def size(index: int) -> int:
             if index == ANCHOR:
                 return self.cells(0)
             if index < 0:
-                return len(self._contexts[~index][1])
+                return len(contexts.examples(~index))
             return self.network.columns[index].bins(self.levels[number][index])
 
         def codes(index: int) -> Codes:
             if index == ~number:
                 return cells.contexts
             if index < 0:
-                return self._contexts[~index][0]
+                return contexts.of_parent(~index)
             if index in own:
                 return cells.codes[own[index]]
             if family.parent is None:
@@ -71,7 +70,7 @@ class Relations(Memo[int, Relation]):
                 inherited = self[family.parent].codes[ANCHOR]
             else:
                 inherited = self._view(family.parent, View(index, self.levels[number][index]))
-            return inherited.take(self._contexts[number][1]).take(cells.contexts)
+            return inherited.take(contexts.examples(number)).take(cells.contexts)
 
         return Relation(cells.counts, Memo(size), codes)
 
@@ -89,16 +88,3 @@ class Relations(Memo[int, Relation]):
             [self.network.columns[view.column].bins(view.level) for view in views],
             self.cells(family),
         )
-
-    def _number_contexts(self, number: int) -> tuple[Codes, Codes]:
-        """The context of each of the parent's cells, and one such cell for each context."""
-        family, cells = self.network.families[number], self.network.cells[number]
-        assert family.parent is not None
-        parent = self.network.cells[family.parent]
-        contexts, count = self._combine(family.parent, family.given)
-        if not np.array_equal(
-            np.bincount(contexts, parent.counts), np.bincount(cells.contexts, cells.counts)
-        ):
-            raise DamagedModel("the model's families disagree", "Train the table again.")
-        examples = representatives(contexts, count).astype(np.int32)
-        return contexts.astype(np.min_scalar_type(count)), examples

@@ -10,58 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, combine, representatives
+from pg_bayes.engine.factors import Codes
 from pg_bayes.model.column import Column
 from pg_bayes.model.lazy import LazyList
-from pg_bayes.model.network import Cells, Family, Network, View
+from pg_bayes.model.network import Cells, Contexts, Family, View
 from pg_bayes.model.packing import Reader, Writer, narrow, require
 from pg_bayes.model.symbols import Clue, choose_clues, read_choice, read_symbols, write_symbols
 
 MAX_CELLS = 2**22
 MAX_CODES = 2**28  # cells times own views
 _NEAREST_CLUES = 48  # bounds the search in wide tables
-
-
-class Contexts:
-    """The codes of each family's given views, by context, as its parent implies them."""
-
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self._numbered = LazyList(len(network.families), self._number)
-
-    def rows(self, number: int) -> Codes:
-        """The rows in each context of a family."""
-        return self._numbered[number][1]
-
-    def codes(self, number: int, view: View) -> Codes:
-        """The bin of a given view in each context of a family."""
-        parent = self.network.families[number].parent
-        assert parent is not None
-        return self._at(parent, view, self._numbered[number][0])
-
-    def _at(self, number: int, view: View, cells: Codes | slice) -> Codes:
-        family, stored = self.network.families[number], self.network.cells[number]
-        held = View(view.column, family.levels[view.column])
-        if held not in family.own:
-            return self.codes(number, view).take(stored.contexts[cells])
-        codes = stored.codes[family.own.index(held)][cells]
-        if held == view:
-            return codes
-        column = self.network.columns[view.column]
-        return column.coarsen(held.level, view.level).astype(codes.dtype).take(codes)
-
-    def _number(self, number: int) -> tuple[Codes, Codes]:
-        family = self.network.families[number]
-        if family.parent is None or not family.given:
-            return np.zeros(1, np.intp), np.full(1, self.network.rows)
-        counts = self.network.cells[family.parent].counts
-        contexts, count = combine(
-            [self._at(family.parent, view, slice(None)) for view in family.given],
-            [self.network.columns[column].bins(level) for column, level in family.given],
-            len(counts),
-        )
-        examples = narrow(representatives(contexts, count), len(counts))
-        return examples, np.bincount(contexts, counts).astype(np.int64)
 
 
 class _Layer:
