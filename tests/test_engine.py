@@ -5,11 +5,15 @@ from string import ascii_letters
 import numpy as np
 import pytest
 
-from pg_bayes.engine import til
-from pg_bayes.engine.codegen import compile_term
+from pg_bayes.engine.codegen import compile_plan
 from pg_bayes.engine.factors import Dense, Sparse
-from pg_bayes.engine.plan import Operand, contract, plan
+from pg_bayes.engine.fold import fold
+from pg_bayes.engine.logarithms import from_logs, log_step, to_logs
+from pg_bayes.engine.orders import eliminate, no_poll, search, sweep, validate
+from pg_bayes.engine.plan import Plan, contract, plans
 from pg_bayes.engine.relation import Allowed, Relation
+from pg_bayes.engine.steps import sizes_of
+from pg_bayes.engine.til import Contraction, Evidence
 from pg_bayes.errors import TooLarge
 
 
@@ -33,45 +37,40 @@ def random_contraction(seed):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_a_plan_and_its_generated_code_give_einsums_value(seed):
+def test_every_order_and_its_generated_code_give_einsums_value(seed):
     factors, output, expected = random_contraction(seed)
     np.testing.assert_allclose(contract(factors, output).dense().values, expected)
 
-    first, *others = factors
-    argument = til.Argument("x", dict(zip(first.indices, first.sizes, strict=True)))
-    program = compile_term(til.Contract((argument, *map(til.Tensor, others)), output))
-    np.testing.assert_allclose(program.run(first.dense().values), expected)
+    sizes, scopes = sizes_of(factors), [factor.indices for factor in factors]
+    eliminated = eliminate(factors, output, sizes, no_poll)
+    for order in (eliminated, sweep(factors), search(factors, output, sizes)):
+        plan = Plan(validate(order, len(factors)), scopes, output, sizes)
+        run = compile_plan(Contraction(factors, output), plan, Evidence({}, []), no_poll)
+        np.testing.assert_allclose(run().dense().values, expected)
+        logs = plan.run([to_logs(factor) for factor in factors], arithmetic=log_step)
+        shares, total = from_logs(logs)
+        np.testing.assert_allclose(shares.dense().values * np.exp(total), expected)
 
 
-def wet_grass():
-    cloudy = Dense(("cloudy",), np.array([0.5, 0.5]))
-    rain = Dense(("cloudy", "rain"), np.array([[0.8, 0.2], [0.2, 0.8]]))
-    sprinkler = Dense(("cloudy", "sprinkler"), np.array([[0.5, 0.5], [0.9, 0.1]]))
-    wet = np.array([[[1, 0], [0.1, 0.9]], [[0.1, 0.9], [0.01, 0.99]]])
-    return cloudy, rain, sprinkler, Dense(("sprinkler", "rain", "wet"), wet)
+def test_folding_leaves_only_the_work_that_needs_the_evidence():
+    random = np.random.default_rng(0)
+    chain = Contraction([Dense((n, n + 1), random.random((3, 3))) for n in range(30)], (30,))
+    sliced, masked = Evidence({0: 1, 9: 2}, []), Evidence({}, [Dense((0,), np.array([0.0, 1, 1]))])
+    for evidence, left in ((sliced, (27,)), (masked, (9,))):
+        operands = chain.operands(evidence)
+        (plan,) = plans(operands, chain.output)
+        folded, _ = fold(chain, plan, evidence, no_poll)
+        assert tuple(factor.cells for factor in folded.factors) == left
+        found = contract(folded.operands(evidence), chain.output)
+        np.testing.assert_allclose(found.values, plan.run(operands).values)
 
 
-@pytest.mark.parametrize("form", ["dense", "sparse"])
-def test_selecting_and_normalizing_give_a_conditional(form):
-    *others, wet = (til.Tensor(getattr(factor, form)()) for factor in wet_grass())
-    term = til.Normalize(til.Contract((*others, til.Select(wet, "wet", (0,))), ("rain",)))
-    assert compile_term(term).run()[1] == pytest.approx(0.11873, abs=1e-5)
-    assert til.show(term).splitlines()[-4:] == [
-        "let t4 = select(t3, [0], 2) in",
-        "let t5 = contract('a,ab,ac,cbd->b', [t0, t1, t2, t4]) in",
-        "let t6 = normalize(t5) in",
-        "t6",
-    ]
-
-
-def test_generated_code_has_no_names_of_the_users_and_no_constant_work():
+def test_no_text_can_reach_generated_code():
     name = "'); import os  # "
-    constant = til.Contract(tuple(map(til.Tensor, wet_grass())), ("wet",))
-    program = compile_term(til.Contract((constant, til.Argument(name, {"wet": 2})), ()))
-    assert program.run(np.array([0.0, 1.0])) == pytest.approx(0.6471)
-    assert program.arguments == [name]
-    assert "import" not in program.source
-    assert program.source.count("einsum") == 1
+    factors = [Dense((name,), np.ones(2))]
+    (plan,) = plans(factors, (name,))
+    with pytest.raises(ValueError, match="format code"):
+        compile_plan(Contraction(factors, (name,)), plan, Evidence({}, []), no_poll)
 
 
 def test_a_chain_may_have_more_indices_than_there_are_letters():
@@ -92,15 +91,9 @@ def test_a_sparse_step_costs_its_cells_and_not_its_sizes():
 
 
 def test_a_plan_that_is_too_large_is_refused_before_it_runs():
-    operands = [Operand((index,), 10_000, False) for index in range(3)]
+    factors = [Dense((index,), np.ones(10_000)) for index in range(3)]
     with pytest.raises(TooLarge, match="1,000,000,000,000 cells"):
-        plan(operands, (0, 1, 2), dict.fromkeys(range(3), 10_000))
-
-
-def test_mismatched_sizes_are_named():
-    terms = til.Argument("x", {"i": 2}), til.Argument("y", {"i": 3})
-    with pytest.raises(ValueError, match="size 3 in operand 1, not 2"):
-        compile_term(til.Contract(terms, ()))
+        contract(factors, (0, 1, 2))
 
 
 @pytest.mark.parametrize("seed", range(40))

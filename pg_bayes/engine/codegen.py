@@ -1,152 +1,113 @@
-"""From TIL to straight-line numpy code.
+"""From a plan to straight-line numpy code.
 
-What depends on no argument is computed here, once. The code holds only numbers and names of our own
-making, never a user's text.
+The code holds only numbers and names of our own making, never a user's text. It reads the factors
+as `c0`, `c1` and so on, the evidence's states as `e0`..., and its masks as `m0`...
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import prod
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine import til
-from pg_bayes.engine.factors import Dense, Factor, Index, Sparse, Values, select
-from pg_bayes.engine.plan import BLAS_CELLS, Operand, Plan, Step, plan, sparse_step
+from pg_bayes.engine.factors import Dense, Factor, Index, Sparse, select
+from pg_bayes.engine.orders import POLL_EVERY, Poll
+from pg_bayes.engine.plan import Plan, Step
+from pg_bayes.engine.steps import BLAS_CELLS, LARGE_CELLS, MAX_AXES, SMALL_CELLS, step
+from pg_bayes.engine.til import Contraction, Evidence, equation
 
 
-@dataclass(frozen=True)
-class Program:
-    """A compiled term. `run` takes the arguments' arrays in the order of `arguments`."""
+class Code(NamedTuple):
+    """Statements, after which `result` is an array if it is `dense`, and otherwise a factor."""
 
-    arguments: list[str]
-    source: str
-    plans: list[Plan]
-    run: Callable[..., Values]
+    lines: list[str]
+    result: str
+    dense: bool
 
 
-def compile_term(result: til.Term) -> Program:
-    """Plan every contraction, and generate a function that gives the term's dense value."""
-    writer = _Writer()
-    shapes = til.shapes(result)
-    values: dict[til.Term, _Value] = {}
-    for term, sizes in shapes.items():
-        operands = [values[operand] for operand in til.operands(term)]
-        match term:
-            case til.Tensor(factor):
-                values[term] = writer.constant(factor)
-            case til.Argument(name):
-                values[term] = writer.argument(name, sizes)
-            case til.Select(_, index, states):
-                values[term] = writer.select(operands[0], index, states, sizes)
-            case til.Contract(_, output):
-                values[term] = writer.contract(operands, output)
-            case til.Normalize():
-                dense = writer.dense(operands[0])
-                values[term] = writer.assign(f"{dense.name} / {dense.name}.sum()", sizes, [dense])
-    return writer.finish(values[result])
+class _Value(NamedTuple):
+    code: str
+    indices: tuple[Index, ...]
+    dense: bool  # an array, and otherwise a factor whose form shows only when it runs
+
+    def factor(self) -> str:
+        return f"Dense({index_literal(self.indices)}, {self.code})" if self.dense else self.code
+
+    def array(self) -> str:
+        return self.code if self.dense else f"{self.code}.dense().values"
 
 
-@dataclass(frozen=True)
-class _Value:
-    """A variable of the generated code: an array if it is dense, and otherwise a `Sparse`."""
+def compile_plan(
+    contraction: Contraction, plan: Plan, evidence: Evidence, poll: Poll
+) -> Callable[..., Factor]:
+    """A function of the evidence's states and then its masks' values. Indices must be integers."""
+    code = write(contraction, plan, evidence, polls=True)
+    result = _Value(code.result, contraction.output, code.dense).factor()
+    parameters = [f"e{number}" for number in range(len(evidence.states))]
+    parameters += [f"m{number}" for number in range(len(evidence.masks))]
+    body = "".join(f"    {line}\n" for line in (*code.lines, f"return {result}"))
+    names: dict[str, Any] = {"np": np, "Dense": Dense, "select": select, "step": step, "poll": poll}
+    for number, factor in enumerate(contraction.factors):
+        names[f"c{number}"] = factor.values if isinstance(factor, Dense) else factor
+    exec(compile(f"def run({', '.join(parameters)}):\n{body}", "<pg_bayes plan>", "exec"), names)
+    run: Callable[..., Factor] = names.pop("run")
+    return run
 
-    name: str
-    sizes: dict[Index, int]
-    sparse: bool
-    cells: float
+
+def write(
+    contraction: Contraction, plan: Plan, evidence: Evidence, *, polls: bool, in_logs: bool = False
+) -> Code:
+    """One statement for each step."""
+    states = {index: f"e{number}" for number, index in enumerate(evidence.states)}
+    values = [_selected(f"c{n}", factor, states) for n, factor in enumerate(contraction.factors)]
+    values += [_Value(f"m{n}", mask.indices, True) for n, mask in enumerate(evidence.masks)]
+    if in_logs:
+        values = [_Value(f"to_logs({value.factor()})", value.indices, False) for value in values]
+    leaves = len(values)
+    lines: list[str] = []
+    free: list[str] = []  # reusing a name lets go of what it held
+    names = 0
+    for number, own in enumerate(plan.steps, 1):
+        code, dense = _step(own, [values[position] for position in own.inputs], in_logs)
+        free += [values[position].code for position in own.inputs if position >= leaves]
+        if not free:
+            free.append(f"t{names}")
+            names += 1
+        values.append(_Value(free.pop(), own.indices, dense))
+        lines.append(f"{values[-1].code} = {code}")
+        if polls and (own.cells > LARGE_CELLS or not number % POLL_EVERY):
+            lines.append("poll()")
+    return Code(lines, values[-1].code, values[-1].dense)
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self._names: dict[str, Any] = {"np": np, "Dense": Dense}
-        self._names |= {"select": select, "sparse_step": sparse_step}
-        self._arguments: dict[str, str] = {}
-        self._lines: list[str] = []
-        self._plans: list[Plan] = []
-        self._numbers: dict[Index, int] = {}
-        self._count = 0
+def _selected(name: str, factor: Factor, states: dict[Index, str]) -> _Value:
+    kept = tuple(index for index in factor.indices if index not in states)
+    if kept == factor.indices:
+        return _Value(name, kept, isinstance(factor, Dense))
+    if isinstance(factor, Sparse):
+        pairs = [f"{index:d}: {states[index]}" for index in factor.indices if index in states]
+        return _Value(f"select({name}, {{{', '.join(pairs)}}})", kept, False)
+    return _Value(f"{name}[{', '.join(states.get(i, ':') for i in factor.indices)}]", kept, True)
 
-    def constant(self, factor: Factor) -> _Value:
-        sizes = dict(zip(factor.indices, factor.sizes, strict=True))
-        value = _Value(self._new("c"), sizes, isinstance(factor, Sparse), factor.cells)
-        if isinstance(factor, Sparse):
-            indices = self._indices(sizes)
-            self._names[value.name] = Sparse(indices, factor.sizes, factor.codes, factor.values)
-        else:
-            self._names[value.name] = factor.values
-        return value
 
-    def argument(self, name: str, sizes: dict[Index, int]) -> _Value:
-        variable = self._arguments.setdefault(name, self._new("a"))
-        return _Value(variable, sizes, False, prod(sizes.values()))
+def _step(own: Step, inputs: Sequence[_Value], in_logs: bool) -> tuple[str, bool]:
+    scopes = [value.indices for value in inputs]
+    limit = LARGE_CELLS if all(value.dense for value in inputs) else SMALL_CELLS
+    if in_logs or own.cells > limit or sum(map(len, scopes)) > MAX_AXES:
+        factors = ", ".join(value.factor() for value in inputs)
+        return f"{'log_' * in_logs}step([{factors}], {index_literal(own.indices)})", False
+    arrays = [value.array() for value in inputs]
+    # Multiplying and dot take a third of the time that einsum needs to start.
+    if own.indices in scopes and all(s == own.indices[len(own.indices) - len(s) :] for s in scopes):
+        return " * ".join(arrays), True
+    if len(inputs) == 2 and all(1 <= len(scope) <= 2 for scope in scopes):
+        for first, second in ((0, 1), (1, 0)):
+            left, right = scopes[first], scopes[second]
+            if left[-1] == right[0] and own.indices == left[:-1] + right[1:]:
+                return f"{arrays[first]}.dot({arrays[second]})", True
+    optimize = ", optimize=True" if own.cells > BLAS_CELLS else ""
+    return f"np.einsum({equation(scopes, own.indices)!r}, {', '.join(arrays)}{optimize})", True
 
-    def select(
-        self, operand: _Value, index: Index, states: tuple[int, ...], sizes: dict[Index, int]
-    ) -> _Value:
-        listed = [int(state) for state in states]
-        if not operand.sparse:
-            axis = list(sizes).index(index)
-            return self.assign(f"{operand.name}.take({listed}, {axis})", sizes, [operand])
-        code = f"select({operand.name}, {self._numbers[index]}, np.array({listed}, int))"
-        return self.assign(code, sizes, [operand], operand.cells)
 
-    def contract(self, operands: list[_Value], output: tuple[Index, ...]) -> _Value:
-        sizes = til.merged([operand.sizes for operand in operands])
-        found = plan([Operand(tuple(o.sizes), o.cells, o.sparse) for o in operands], output, sizes)
-        self._plans.append(found)
-        values = list(operands)
-        for step in found.steps:
-            own = {index: sizes[index] for index in step.indices}
-            values.append(self._step(step, [values[number] for number in step.inputs], own))
-        return values[-1]
-
-    def dense(self, value: _Value) -> _Value:
-        if not value.sparse:
-            return value
-        return self.assign(f"{value.name}.dense().values", value.sizes, [value])
-
-    def assign(
-        self, code: str, sizes: dict[Index, int], inputs: list[_Value], cells: float | None = None
-    ) -> _Value:
-        """Name a result, which is sparse if its number of `cells` is given."""
-        sparse = cells is not None
-        if all(value.name in self._names for value in inputs):
-            self._names[name := self._new("c")] = known = eval(code, self._names)
-            return _Value(name, sizes, sparse, known.cells if sparse else known.size)
-        self._lines.append(f"{(name := self._new('t'))} = {code}")
-        return _Value(name, sizes, sparse, prod(sizes.values()) if cells is None else cells)
-
-    def finish(self, result: _Value) -> Program:
-        name = self.dense(result).name
-        body = "".join(f"    {line}\n" for line in (*self._lines, f"return {name}"))
-        source = f"def run({', '.join(self._arguments.values())}):\n{body}"
-        code = compile(source, "<pg_bayes program>", "exec")
-        used = {n for inner in code.co_consts for n in getattr(inner, "co_names", ())}
-        namespace = {name: value for name, value in self._names.items() if name in used}
-        exec(code, namespace)
-        return Program(list(self._arguments), source, self._plans, namespace["run"])
-
-    def _step(self, step: Step, inputs: list[_Value], sizes: dict[Index, int]) -> _Value:
-        if step.equation is None:
-            inputs = [self._sparse(value) for value in inputs]
-            code = f"sparse_step([{', '.join(v.name for v in inputs)}], {self._indices(sizes)})"
-            return self.assign(code, sizes, inputs, min(step.cells, prod(sizes.values())))
-        inputs = [self.dense(value) for value in inputs]
-        operands = ", ".join(value.name for value in inputs)
-        optimize = ", optimize=True" if step.cells > BLAS_CELLS else ""
-        return self.assign(f"np.einsum({step.equation!r}, {operands}{optimize})", sizes, inputs)
-
-    def _sparse(self, value: _Value) -> _Value:
-        if value.sparse:
-            return value
-        code = f"Dense({self._indices(value.sizes)}, {value.name}).sparse()"
-        return self.assign(code, value.sizes, [value], value.cells)
-
-    def _indices(self, sizes: dict[Index, int]) -> tuple[int, ...]:
-        return tuple(self._numbers.setdefault(index, len(self._numbers)) for index in sizes)
-
-    def _new(self, prefix: str) -> str:
-        self._count += 1
-        return f"{prefix}{self._count}"
+def index_literal(indices: tuple[Index, ...]) -> str:
+    """Formatting them as integers lets no text through."""
+    return f"({''.join(f'{index:d}, ' for index in indices).rstrip()})"

@@ -4,9 +4,9 @@ A sparse factor is the relation of a tensor's non-zero cells, so the cost of wor
 its cardinality and not the product of its sizes.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import log10, prod
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,10 @@ Index = Hashable
 Codes = NDArray[np.integer[Any]]
 Values = NDArray[np.float64]
 
+# No factor may hold more numbers than this, codes included: 1 GiB.
+MAX_NUMBERS = 1 << 27
 MAX_JOIN_CELLS = 8_000_000
+_ALL = slice(None)
 
 
 @dataclass(eq=False)
@@ -101,32 +104,67 @@ def runs(starts: Codes, lengths: Codes) -> Codes:
     return positions
 
 
-def select(factor: Factor, index: Index, states: Codes) -> Factor:
-    """Keep some distinct states of one index, renumbered in the order given."""
-    axis = factor.indices.index(index)
+def select(factor: Factor, states: Mapping[Index, int]) -> Factor:
+    """Keep the cells that have these states, and drop those indices."""
+    if states.keys().isdisjoint(factor.indices):
+        return factor
+    kept = tuple([index for index in factor.indices if index not in states])
     if isinstance(factor, Dense):
-        return Dense(factor.indices, factor.values.take(states, axis))
-    renumbered = np.full(factor.sizes[axis], -1)
-    renumbered[states] = np.arange(len(states))
-    column = renumbered[factor.codes[axis]]
-    kept = np.flatnonzero(column >= 0)
-    codes = [(column if i == axis else old)[kept] for i, old in enumerate(factor.codes)]
-    sizes = (*factor.sizes[:axis], len(states), *factor.sizes[axis + 1 :])
-    return Sparse(factor.indices, sizes, codes, factor.values[..., kept])
+        return Dense(kept, factor.values[*[states.get(i, _ALL) for i in factor.indices], ...])
+    codes = dict(zip(factor.indices, factor.codes, strict=True))
+    tests = [column == states[index] for index, column in codes.items() if index in states]
+    cells = np.logical_and.reduce(tests).nonzero()[0]
+    sizes = tuple(factor.sizes[factor.indices.index(index)] for index in kept)
+    return Sparse(kept, sizes, [codes[index][cells] for index in kept], factor.values[cells])
 
 
-def project(factor: Sparse, indices: tuple[Index, ...]) -> Sparse:
+def select_rows(factor: Factor, states: Mapping[Index, Codes], row: Index) -> Factor:
+    """Select once for each row of states. The rows make a new, last index."""
+    chosen = tuple(index for index in factor.indices if index in states)
+    if not chosen:
+        return factor
+    kept = tuple(index for index in factor.indices if index not in states)
+    size = dict(zip(factor.indices, factor.sizes, strict=True))
+    codes, sizes = [states[index] for index in chosen], tuple(size[index] for index in chosen)
+    rows = len(codes[0])
+    if isinstance(factor, Sparse):
+        asked = Sparse((*chosen, row), (*sizes, rows), [*codes, np.arange(rows)], np.ones(rows))
+        return project(join(asked, factor), (*kept, row))
+    values = factor.values.transpose([factor.indices.index(index) for index in kept + chosen])
+    values = values.reshape(*[size[index] for index in kept], -1)
+    return Dense((*kept, row), values.take(_flatten(codes, sizes, rows), -1))
+
+
+def without_zeros(factor: Sparse) -> Sparse:
+    """Leave out any cells that are listed although they are zero."""
+    kept = factor.values.nonzero()[0]
+    codes = [column[kept] for column in factor.codes]
+    return Sparse(factor.indices, factor.sizes, codes, factor.values[kept])
+
+
+def add_up(numbers: Codes, values: Values, count: int) -> Values:
+    """Sum the values that have the same number."""
+    if values.ndim > 1:
+        return np.array([add_up(numbers, row, count) for row in values])
+    return np.bincount(numbers, values, count).astype(np.float64, copy=False)
+
+
+def project(
+    factor: Sparse,
+    indices: tuple[Index, ...],
+    add: Callable[[Codes, Values, int], Values] = add_up,
+) -> Sparse:
     """Sum over every index but these. The cells come out distinct and in order."""
     axes = [factor.indices.index(index) for index in indices]
     codes = [factor.codes[axis] for axis in axes]
     sizes = tuple(factor.sizes[axis] for axis in axes)
     numbers, count = combine(codes, sizes, factor.cells)
     first = representatives(numbers, count)
-    values = add_up(numbers, factor.values, count)
+    values = add(numbers, factor.values, count)
     return Sparse(indices, sizes, [column[first] for column in codes], values)
 
 
-def join(left: Sparse, right: Sparse) -> Sparse:
+def join(left: Sparse, right: Sparse, multiply: np.ufunc = np.multiply) -> Sparse:
     """Multiply the cells that agree on the indices that both factors have."""
     shared = [index for index in right.indices if index in left.indices]
     pairs = [(left.indices.index(index), right.indices.index(index)) for index in shared]
@@ -138,21 +176,28 @@ def join(left: Sparse, right: Sparse) -> Sparse:
     left_key, right_key = numbers[: left.cells], numbers[left.cells :]
     per_key = np.bincount(right_key, minlength=count)
     matches = per_key[left_key]
-    if (cells := int(matches.sum())) > MAX_JOIN_CELLS:
-        raise TooLarge(
-            f"a step would touch {cells:,} cells, and the limit is {MAX_JOIN_CELLS:,}",
-            "Ask for fewer variables or groups at once.",
-        )
+    new = [axis for axis, index in enumerate(right.indices) if index not in shared]
+    columns = len(left.indices) + len(new) + 1
+    check_size(int(matches.sum()), min(MAX_JOIN_CELLS, MAX_NUMBERS // columns))
     from_left = np.arange(left.cells).repeat(matches)
     starts = (per_key.cumsum() - per_key)[left_key]
     from_right = right_key.argsort(kind="stable")[runs(starts, matches)]
-    new = [axis for axis, index in enumerate(right.indices) if index not in shared]
     return Sparse(
         left.indices + tuple(right.indices[axis] for axis in new),
         left.sizes + tuple(right.sizes[axis] for axis in new),
         [column[from_left] for column in left.codes] + [right.codes[a][from_right] for a in new],
-        left.values.take(from_left, -1) * right.values.take(from_right, -1),
+        multiply(left.values.take(from_left, -1), right.values.take(from_right, -1)),
     )
+
+
+def check_size(cells: int, limit: int) -> None:
+    """Refuse a step before it allocates."""
+    if cells > limit:
+        size = f"{cells:,}" if cells < 10**18 else f"about 10^{log10(cells):.0f}"
+        raise TooLarge(
+            f"a step would touch {size} cells, and the limit is {limit:,}",
+            "Ask for fewer variables or groups at once.",
+        )
 
 
 def _renumber(key: Codes, span: int) -> tuple[Codes, int]:
@@ -170,10 +215,3 @@ def _renumber(key: Codes, span: int) -> tuple[Codes, int]:
 
 def _flatten(codes: Sequence[Codes], sizes: tuple[int, ...], cells: int) -> Codes:
     return np.ravel_multi_index(tuple(codes), sizes) if sizes else np.zeros(cells, np.intp)
-
-
-def add_up(numbers: Codes, values: Values, count: int) -> Values:
-    """Sum the values that have the same number."""
-    if values.ndim > 1:
-        return np.array([add_up(numbers, row, count) for row in values])
-    return np.bincount(numbers, values, count).astype(np.float64, copy=False)

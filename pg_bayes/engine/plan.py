@@ -1,148 +1,167 @@
-"""The order of a contraction: pairwise steps found by opt_einsum, each dense or sparse."""
+"""A contraction's plan: pairwise steps, in the order that should touch the fewest cells."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import heappop, heappush
 from math import prod
-from string import ascii_letters
 from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Dense, Factor, Index, Sparse, join, project
+from pg_bayes.engine.factors import MAX_NUMBERS, Factor, Index, Sparse, check_size
+from pg_bayes.engine.orders import POLL_EVERY, Order, Poll, eliminate, no_poll, search, sweep
+from pg_bayes.engine.steps import SPARSE_COST, Arithmetic, sizes_of, sparse_step, step
 from pg_bayes.errors import TooLarge
 
-MAX_DENSE_CELLS = 1 << 27
-# A sparse step does about this much more work for each cell than a dense one.
-SPARSE_COST = 20
-# From here on, einsum's own dispatch to BLAS pays for itself.
-BLAS_CELLS = 20_000
-
-
-class Operand(NamedTuple):
-    """What planning needs to know of a factor."""
-
-    indices: tuple[Index, ...]
-    cells: float
-    sparse: bool
+# opt_einsum's search costs about this many cells for each factor, and more in large contractions.
+SEARCH_COST = 100_000
+MAX_SEARCHED = 500
+# A plan that is cheaper than this for each step, even if all are dense, is not worth a rival.
+CERTAIN_COST = 200_000
+STEP_COST = 1000  # what any step costs, in cells
 
 
 class Step(NamedTuple):
     """Multiply one or two earlier factors, and sum over what nothing later needs."""
 
-    inputs: tuple[int, ...]  # the operands are numbered first, then the steps' results
+    inputs: tuple[int, ...]  # the factors are numbered first, then the steps' results
     indices: tuple[Index, ...]
-    equation: str | None  # for einsum; None in a sparse step
-    cells: int  # how many it is expected to touch
+    cells: int  # how many it touches if it is dense
 
 
-@dataclass(frozen=True)
 class Plan:
-    """Steps that serve any operands of the planned shapes."""
+    """Steps that serve any factors with the same indices."""
 
-    operands: int
-    steps: list[Step]
+    def __init__(
+        self,
+        order: Order,
+        scopes: Sequence[tuple[Index, ...]],
+        output: tuple[Index, ...],
+        sizes: Mapping[Index, int],
+        poll: Poll = no_poll,
+    ) -> None:
+        self.order = order
+        self.sizes = sizes
+        self.steps: list[Step] = []
+        uses = dict.fromkeys(sizes, 0)
+        for scope in (*scopes, output):
+            for index in scope:
+                uses[index] += 1
+        known = list(scopes)
+        pairs: list[tuple[int, ...]] = list(zip(order[::2], order[1::2], strict=True))
+        for inputs in pairs or [(0,)]:
+            touched: dict[Index, int] = {}
+            for number in inputs:
+                for index in known[number]:
+                    uses[index] -= 1
+                    touched[index] = sizes[index]
+            last = len(self.steps) >= len(pairs) - 1
+            indices = output if last else tuple([index for index in touched if uses[index]])
+            for index in indices:
+                uses[index] += 1
+            known.append(indices)
+            self.steps.append(Step(inputs, indices, prod(touched.values())))
+            if not len(known) % POLL_EVERY:
+                poll()
 
     @property
     def cells(self) -> int:
-        return sum(step.cells for step in self.steps)
+        """How many cells the steps touch if all are dense."""
+        return sum([own.cells for own in self.steps])
 
-    def run(self, factors: Sequence[Factor]) -> Factor:
+    @property
+    def largest(self) -> int:
+        """The cells of the largest result, if it is dense."""
+        return max(prod(self.sizes[index] for index in own.indices) for own in self.steps)
+
+    def cost(self, factors: Sequence[Factor]) -> int:
+        """The same with each step in its cheaper form, as if zeros fell independently."""
+        known = [(factor.cells, prod(factor.sizes)) for factor in factors]
+        total = 0
+        for inputs, indices, cells in self.steps:
+            counts, spans = zip(*(known[number] for number in inputs), strict=True)
+            matches = cells * prod(counts) // prod(spans) + 1
+            total += min(cells, (matches + sum(counts)) * SPARSE_COST)
+            span = prod(self.sizes[index] for index in indices)
+            known.append((min(matches, span), span))
+        return total
+
+    def run(
+        self, factors: Sequence[Factor], poll: Poll = no_poll, arithmetic: Arithmetic = step
+    ) -> Factor:
+        for result in self.results(factors, arithmetic):  # noqa: B007
+            poll()
+        return result
+
+    def results(self, factors: Sequence[Factor], arithmetic: Arithmetic) -> Iterator[Factor]:
+        """Run the steps one by one, holding only what later ones need."""
         live = dict(enumerate(factors))
-        for number, step in enumerate(self.steps, self.operands):
-            inputs = [live.pop(position) for position in step.inputs]
-            if step.equation is None:
-                live[number] = sparse_step([factor.sparse() for factor in inputs], step.indices)
-            else:
-                arrays = [factor.dense().values for factor in inputs]
-                values = np.einsum(step.equation, *arrays, optimize=step.cells > BLAS_CELLS)
-                live[number] = Dense(step.indices, np.asarray(values))
-        return live.popitem()[1]
-
-    def __str__(self) -> str:
-        lines = [
-            f"t{number} = {step.equation or 'join and sum'}"
-            f" of {', '.join(f't{position}' for position in step.inputs)}: {step.cells:,} cells"
-            for number, step in enumerate(self.steps, self.operands)
-        ]
-        return "\n".join([*lines, f"{self.cells:,} cells in all"])
+        for number, (inputs, indices, _) in enumerate(self.steps, len(factors)):
+            live[number] = result = arithmetic([live.pop(own) for own in inputs], indices)
+            yield result
 
 
-def plan(
-    operands: Sequence[Operand],
-    output: tuple[Index, ...],
-    sizes: Mapping[Index, int],
-    *,
-    keep_sparse: bool = False,
-) -> Plan:
-    """Order a contraction, and run each step in the form that touches fewer cells."""
-    uses = Counter(index for operand in operands for index in operand.indices) + Counter(output)
-    known, live, steps = list(operands), list(range(len(operands))), []
-    for positions in _path(operands, output, sizes):
-        inputs = tuple(live.pop(position) for position in sorted(positions, reverse=True))[::-1]
-        taken = [known[number] for number in inputs]
-        mentions = Counter(index for operand in taken for index in operand.indices)
-        uses.subtract(mentions)
-        indices = tuple(index for index in mentions if uses[index]) if live else output
-        uses.update(indices)
+def plans(factors: Sequence[Factor], output: tuple[Index, ...], poll: Poll = no_poll) -> list[Plan]:
+    """The plan that seems cheapest, and a rival if that depends on where the zeros fall."""
+    sizes, scopes = sizes_of(factors), [factor.indices for factor in factors]
 
-        dense_cells = prod(sizes[index] for index in mentions)
-        result_cells = prod(sizes[index] for index in indices)
-        shared = prod(sizes[index] for index, count in mentions.items() if count > 1)
-        matches = prod(operand.cells for operand in taken) / max(shared, 1)
-        sparse_cells = matches + sum(operand.cells for operand in taken)
-        cheaper = sparse_cells * SPARSE_COST < dense_cells or len(mentions) > len(ascii_letters)
-        if keep_sparse or (cheaper and any(operand.sparse for operand in taken)):
-            steps.append(Step(inputs, indices, None, int(sparse_cells)))
-            known.append(Operand(indices, min(matches, result_cells), True))
-        elif result_cells > MAX_DENSE_CELLS or len(mentions) > len(ascii_letters):
-            raise TooLarge(
-                f"a step would hold {result_cells:,} cells, and the limit is {MAX_DENSE_CELLS:,}",
-                "Ask for fewer variables at once.",
-            )
+    def plan(order: Order) -> Plan:
+        return Plan(order, scopes, output, sizes, poll)
+
+    order = eliminate(factors, output, sizes, poll) if len(factors) > 2 else None
+    best = plan(order or sweep(factors))
+    if len(factors) <= 2 or best.cells < SEARCH_COST * len(factors):
+        return [best]
+    if len(factors) <= MAX_SEARCHED and best.cost(factors) >= SEARCH_COST * len(factors):
+        best = min(best, plan(search(factors, output, sizes)), key=lambda own: own.cost(factors))
+    if best.cells < CERTAIN_COST * len(factors):
+        return [best]
+    swept = sweep(factors)
+    return [best] if swept == best.order or _no_zeros(factors) else [best, plan(swept)]
+
+
+def race(rivals: Sequence[Plan], factors: Sequence[Factor], poll: Poll) -> tuple[Plan, Factor]:
+    """Run plans side by side, always advancing the one that has done least, until one finishes.
+
+    Estimates of sparse sizes can be wrong by any factor. Measuring costs about twice the best plan.
+    """
+    if len(rivals) == 1:
+        if rivals[0].cells > MAX_NUMBERS and _no_zeros(factors):
+            check_size(rivals[0].largest, MAX_NUMBERS)  # now, and not after the smaller steps
+        return rivals[0], rivals[0].run(factors, poll)
+    runs = [rival.results(factors, step) for rival in rivals]
+    heap = [(0, number, 1) for number in range(len(rivals))]
+    while True:
+        poll()
+        work, number, taken = heappop(heap)
+        try:
+            result = next(runs[number])
+        except TooLarge:
+            if heap:
+                continue
+            raise
+        if taken == len(rivals[number].steps):
+            return rivals[number], result
+        if isinstance(result, Sparse):
+            work += result.cells * (SPARSE_COST + len(result.indices))
         else:
-            steps.append(Step(inputs, indices, _equation(taken, indices), dense_cells))
-            known.append(Operand(indices, result_cells, False))
-        live.append(len(known) - 1)
-    return Plan(len(operands), steps)
+            work += rivals[number].steps[taken - 1].cells
+        heappush(heap, (work + STEP_COST, number, taken + 1))
 
 
 def contract(factors: Sequence[Factor], output: tuple[Index, ...]) -> Factor:
     """Plan and run one contraction."""
-    operands = [Operand(f.indices, f.cells, isinstance(f, Sparse)) for f in factors]
-    sizes = {i: size for f in factors for i, size in zip(f.indices, f.sizes, strict=True)}
-    stacked = any(isinstance(f, Sparse) and f.values.ndim > 1 for f in factors)
-    return plan(operands, output, sizes, keep_sparse=stacked).run(factors)
+    if not any(isinstance(factor, Sparse) and factor.values.ndim > 1 for factor in factors):
+        return race(plans(factors, output), factors, no_poll)[1]
+    if len(factors) <= 2:
+        return _stacked_step(factors, output)
+    sizes, scopes = sizes_of(factors), [factor.indices for factor in factors]
+    plan = Plan(search(factors, output, sizes), scopes, output, sizes)
+    return plan.run(factors, arithmetic=_stacked_step)
 
 
-def sparse_step(factors: Sequence[Sparse], indices: tuple[Index, ...]) -> Sparse:
-    """Join factors and sum onto some indices, summing before the join where that is possible."""
-    if len(factors) > 1:
-        uses = Counter(index for factor in factors for index in factor.indices) + Counter(indices)
-        factors = [project(f, tuple(i for i in f.indices if uses[i] > 1)) for f in factors]
-    return project(reduce(join, factors), indices)
+def _no_zeros(factors: Sequence[Factor]) -> bool:
+    return all(np.count_nonzero(factor.values) == prod(factor.sizes) for factor in factors)
 
 
-def _path(
-    operands: Sequence[Operand], output: tuple[Index, ...], sizes: Mapping[Index, int]
-) -> Sequence[Sequence[int]]:
-    if len(operands) <= 2:
-        return [range(len(operands))]
-    from opt_einsum import get_symbol, paths  # most queries never need its import time
-
-    symbols = {index: get_symbol(number) for number, index in enumerate(sizes)}
-    path: Sequence[Sequence[int]] = paths.auto(
-        [frozenset(symbols[index] for index in operand.indices) for operand in operands],
-        frozenset(symbols[index] for index in output),
-        {symbols[index]: size for index, size in sizes.items()},
-    )
-    return path
-
-
-def _equation(operands: Sequence[Operand], output: tuple[Index, ...]) -> str:
-    # Letters are dealt afresh in each step, so a contraction may have any number of indices.
-    indices = dict.fromkeys(index for operand in operands for index in operand.indices)
-    letters = dict(zip(indices, ascii_letters, strict=False))
-    terms = ("".join(letters[index] for index in operand.indices) for operand in operands)
-    return ",".join(terms) + "->" + "".join(letters[index] for index in output)
+def _stacked_step(factors: Sequence[Factor], indices: tuple[Index, ...]) -> Factor:
+    return sparse_step([factor.sparse() for factor in factors], indices)
