@@ -1,5 +1,5 @@
--- Models in pg_dump and pg_restore. A restore gives tables new OIDs, files and column numbers, so a
--- model goes by its table's name, and only while it still describes that table.
+-- Models and programs in pg_dump and pg_restore. A restore gives tables new OIDs, files and column
+-- numbers, so a model goes by its table's name, and only while it still describes that table.
 
 -- pg_dump turns row_security off, which makes policies raise an error. Here they apply.
 CREATE OR REPLACE FUNCTION bayes.exports() RETURNS SETOF bayes.backup
@@ -13,25 +13,61 @@ BEGIN ATOMIC
         )
     ) AS item
     FROM bayes.models m, bayes.changes(m) c
-    WHERE NOT c.rewritten AND m.columns <@ bayes.intact_columns(m);
+    WHERE NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
+    UNION ALL
+    SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', (
+        SELECT jsonb_object_agg(name, encode(data, 'base64'))
+        FROM bayes.program_tensors t WHERE t.program = p.name
+    ))
+    FROM bayes.programs p;
 END;
 
-CREATE OR REPLACE FUNCTION bayes.restore() RETURNS trigger
+CREATE OR REPLACE FUNCTION bayes.restore_model(item jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     model bayes.models;
 BEGIN
-    IF to_regclass(NEW.item ->> 'relation') IS NULL THEN
-        RETURN NULL;  -- its table was left out
+    IF to_regclass(item ->> 'relation') IS NULL THEN
+        RETURN;  -- its table was left out
     END IF;
-    model := jsonb_populate_record(model, NEW.item);
+    model := jsonb_populate_record(model, item);
     -- The table's rows may be loaded before this or after, and then count as reported late.
     model.footprint := bayes.footprint(model.relation) || model.footprint
         || '{"restored": true, "inserted": 0, "updated": 0, "deleted": 0, "bytes": 0}';
     DELETE FROM bayes.models WHERE relation = model.relation;
     INSERT INTO bayes.models SELECT model.*;
     INSERT INTO bayes.tensors
-    SELECT model.relation, key, decode(value, 'base64') FROM jsonb_each_text(NEW.item -> 'tensors');
+    SELECT model.relation, key, decode(value, 'base64') FROM jsonb_each_text(item -> 'tensors');
+END
+$$;
+
+-- An owner that the new server lacks gives way to the restoring role, and such a grantee is dropped.
+CREATE OR REPLACE FUNCTION bayes.restore_program(item jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored bayes.programs := jsonb_populate_record(NULL::bayes.programs, item - 'owner' - 'grantees');
+BEGIN
+    SELECT role INTO stored.owner
+    FROM unnest(ARRAY[to_regrole(item ->> 'owner'), bayes.role(current_user)]) AS role
+    WHERE bayes.acts_as(role) LIMIT 1;
+    stored.grantees := array_remove(ARRAY(
+        SELECT CASE role WHEN '-' THEN 0::regrole ELSE to_regrole(role) END
+        FROM jsonb_array_elements_text(item -> 'grantees') AS role
+    ), NULL);
+    DELETE FROM bayes.programs WHERE name = stored.name;
+    INSERT INTO bayes.programs SELECT stored.*;
+    INSERT INTO bayes.program_tensors
+    SELECT stored.name, key, decode(value, 'base64') FROM jsonb_each_text(item -> 'tensors');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION bayes.restore() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CASE NEW.kind
+        WHEN 'model' THEN PERFORM bayes.restore_model(NEW.item);
+        WHEN 'program' THEN PERFORM bayes.restore_program(NEW.item);
+    END CASE;
     RETURN NULL;
 END
 $$;

@@ -39,6 +39,25 @@ if "pg_bayes" not in GD:
 return GD["pg_bayes"].explain(query)
 $python$;
 
+CREATE OR REPLACE FUNCTION bayes.infer(
+    program text, query text[], given jsonb, OUT texts text[], OUT probabilities float8[]
+)
+LANGUAGE plpython3u STABLE AS $python$
+if "pg_bayes" not in GD:
+    plpy.execute("SELECT bayes.start()")
+return GD["pg_bayes"].infer(program, query, given)
+$python$;
+
+CREATE OR REPLACE FUNCTION bayes.track(
+    program text, readings text, smooth boolean,
+    OUT steps bigint[], OUT texts text[], OUT probabilities float8[]
+)
+LANGUAGE plpython3u STABLE AS $python$
+if "pg_bayes" not in GD:
+    plpy.execute("SELECT bayes.start()")
+return GD["pg_bayes"].track(program, readings, smooth)
+$python$;
+
 -- Why the last of those calls returned NULL: a failure, or an exact query that is to run instead.
 CREATE OR REPLACE FUNCTION bayes.sequel(OUT state text, OUT message text, OUT hint text, OUT exact text)
 LANGUAGE plpython3u AS $python$

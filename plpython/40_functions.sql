@@ -60,3 +60,50 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION bn_explain IS 'Says how bn_aqp would answer a query, and why';
+
+CREATE OR REPLACE FUNCTION bn_infer(program text, query text[] DEFAULT NULL, given jsonb DEFAULT '{}')
+RETURNS TABLE (value text, probability float8) LANGUAGE plpgsql STABLE ROWS 10 AS $$
+DECLARE
+    answer record := bayes.infer(program, query, given);
+BEGIN
+    IF answer.texts IS NULL THEN
+        PERFORM bayes.fail();
+    END IF;
+    FOR n IN 1 .. pg_catalog.cardinality(answer.texts) LOOP
+        value := answer.texts[n];
+        probability := answer.probabilities[n];
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION bn_infer IS 'Runs a stored program or network, given some evidence';
+
+CREATE OR REPLACE FUNCTION bayes.steps(program text, readings text, smooth boolean)
+RETURNS TABLE (step bigint, value text, probability float8) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    answer record := bayes.track(program, readings, smooth);
+BEGIN
+    IF answer.texts IS NULL THEN
+        PERFORM bayes.fail();
+    END IF;
+    RETURN QUERY SELECT * FROM ROWS FROM (
+        pg_catalog.unnest(answer.steps),
+        pg_catalog.unnest(answer.texts),
+        pg_catalog.unnest(answer.probabilities)
+    );
+END
+$$;
+
+CREATE OR REPLACE FUNCTION bn_filter(program text, readings text)
+RETURNS TABLE (step bigint, value text, probability float8) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM bayes.steps(program, readings, false);
+END;
+COMMENT ON FUNCTION bn_filter IS 'A dynamic network''s state at each step, given the readings so far';
+
+CREATE OR REPLACE FUNCTION bn_smooth(program text, readings text)
+RETURNS TABLE (step bigint, value text, probability float8) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM bayes.steps(program, readings, true);
+END;
+COMMENT ON FUNCTION bn_smooth IS 'A dynamic network''s state at each step, given all the readings';

@@ -43,7 +43,7 @@ def debian_server(root: Path) -> Iterator[Cluster]:
     programs = relocated(root, DEBIAN_PROGRAMS)
     with readable_files():
         programs.mkdir(parents=True)
-        for name in ("initdb", "pg_ctl", "postgres"):
+        for name in ("initdb", "pg_ctl", "pg_dump", "pg_restore", "postgres"):
             shutil.copy(DEBIAN_PROGRAMS / name, programs)
         programs.with_name("lib").symlink_to(DEBIAN_PROGRAMS.with_name("lib"))
         shutil.copytree(

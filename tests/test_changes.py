@@ -9,6 +9,8 @@ from answers import aqp, modelled, train, truth, values
 from psycopg import errors
 from psycopg.conninfo import make_conninfo
 
+import pg_bayes
+
 SETUP = """
 CREATE TABLE visits AS
 SELECT date '2024-01-01' + n / 100 AS day, 't' || n % 4 AS tenant, n % 10 AS pages
@@ -168,3 +170,15 @@ def test_a_restore_does_not_revive_an_outdated_model(visits, restore, change):
     visits.execute(change)
     report(visits)
     assert source(restore()) == "exact"
+
+
+def test_a_restore_keeps_programs_and_their_grants(db, dsn, restore):
+    with pg_bayes.connect(dsn) as client:
+        client.store("coin", pg_bayes.compile("flip 0.25"))
+    db.execute("SELECT bn_grant('coin', 'public'), bn_grant('coin', 'pg_monitor')")
+    restored = restore()
+    assert ("true", 0.25) in restored.execute("SELECT * FROM bn_infer('coin')").fetchall()
+    assert (
+        restored.execute("TABLE bn_programs").fetchall()
+        == db.execute("TABLE bn_programs").fetchall()
+    )

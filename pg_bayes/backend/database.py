@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from time import monotonic
 from typing import Any
 
 import plpy
@@ -10,10 +11,18 @@ from pg_bayes.errors import Error
 from pg_bayes.store.database import Parameter
 
 _BATCH = 1000
+_POLL_SECONDS = 0.02
 
 
 class ServerDatabase:
     """This backend, as a `pg_bayes.store.database.Database`."""
+
+    _poll_at = 0.0
+
+    def poll(self) -> None:
+        if monotonic() > self._poll_at:
+            self._poll_at = monotonic() + _POLL_SECONDS
+            self.rows("SELECT")  # Python's loops never check for interrupts, and any query does
 
     def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
         try:

@@ -1,7 +1,8 @@
 """What the SQL functions call. Each returns None where `sequel` has more to say."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pg_bayes.backend import records as listed
 from pg_bayes.backend.database import ServerDatabase
@@ -10,6 +11,9 @@ from pg_bayes.query import explain as explaining
 from pg_bayes.query.session import Session
 from pg_bayes.query.statement import Statement
 from pg_bayes.store.models import read_parts
+
+if TYPE_CHECKING:
+    from pg_bayes.backend.programs import Programs
 
 T = TypeVar("T")
 Sequel = tuple[str | None, str | None, str | None, str | None]
@@ -71,11 +75,32 @@ def explain(query: str | None) -> list[str] | None:
     return _guarded(lambda: explaining.explain(_session, _given(query, "query")))
 
 
+def infer(program: str | None, query: list[str] | None, given: str | None) -> tuple[Any, ...]:
+    """bn_infer()."""
+    found = _guarded(lambda: _programs().infer(_given(program, "program"), query, given or "{}"))
+    return found or (None, None)
+
+
+def track(program: str | None, readings: str | None, smooth: bool) -> tuple[Any, ...]:
+    """bn_filter() and bn_smooth()."""
+    found = _guarded(
+        lambda: _programs().track(_given(program, "program"), _given(readings, "readings"), smooth)
+    )
+    return found or (None, None, None)
+
+
 def sequel() -> Sequel:
     """The SQLSTATE, message and hint of the last call's failure, or the exact query to run."""
     global _sequel
     found, _sequel = _sequel, _NOTHING
     return found
+
+
+@cache
+def _programs() -> "Programs":
+    from pg_bayes.backend.programs import Programs  # most connections run none
+
+    return Programs(_db, _session.catalog)
 
 
 def _answer(query: str | None, max_error: float | None, fallback: bool | None) -> Any:

@@ -111,9 +111,16 @@ def drop(table: str, dsn: str | None) -> None:
 @click.option("--fallback/--no-fallback", default=True, help="Whether the exact query may run.")
 @click.option("--json", "as_json", is_flag=True, help="Print the rows as bn_aqp() gives them.")
 @click.option("--explain", is_flag=True, help="Say how the query would be answered, and why.")
+@click.option("--emit", type=click.Choice(["btl"]), help="Print a COUNT query as a program.")
 @dsn_option
 def query(
-    sql: str, max_error: float | None, fallback: bool, as_json: bool, explain: bool, dsn: str | None
+    sql: str,
+    max_error: float | None,
+    fallback: bool,
+    as_json: bool,
+    explain: bool,
+    emit: str | None,
+    dsn: str | None,
 ) -> None:
     """Answer a query from a model, or else exactly. With - it is read from standard input.
 
@@ -121,11 +128,15 @@ def query(
     Examples:
       pg-bayes query "SELECT carrier, AVG(arr_delay) FROM flights GROUP BY carrier"
       pg-bayes query --json --max-error 0.01 - < dashboard.sql
+      pg-bayes query --emit btl "SELECT COUNT(*) FROM flights WHERE month = 7" > july.btl
     """
     from pg_bayes.cli.tables import print_table
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if sql == "-" else sql
     with open_client(dsn) as client:
+        if emit:
+            click.echo(client.export_btl(text), nl=False)
+            return
         lines = client.explain(text) if explain else client.query_json(text, max_error, fallback)
     if as_json or explain:
         for line in lines:

@@ -16,10 +16,12 @@ from pg_bayes.errors import InvalidInput, SetupError
 from pg_bayes.query.explain import explain
 from pg_bayes.query.session import Session
 from pg_bayes.query.statement import Statement
-from pg_bayes.store import models
+from pg_bayes.store import models, programs
 from pg_bayes.store.catalog import describe_table
 
 if TYPE_CHECKING:
+    from pg_bayes.btl.dynamic import DynamicProgram
+    from pg_bayes.btl.program import Program
     from pg_bayes.learn.job import Trained
     from pg_bayes.learn.scan import Progress
     from pg_bayes.report.results import Report
@@ -125,6 +127,36 @@ class Client:
         self._session.catalog.refresh()
         access = self._session.catalog.tables[oid]
         return [source.sql for source in drawn(access, access.model.network.rows, count, seed)]
+
+    def export_btl(self, sql: str) -> str:
+        """A COUNT query as a BTL program, whose probability times the table's rows is the count."""
+        from pg_bayes.query.export import export_btl
+
+        return export_btl(self._session, sql)
+
+    def store(
+        self,
+        name: str,
+        program: "Program | DynamicProgram",
+        query: Sequence[str] = (),
+        given: Sequence[str] = (),
+    ) -> int:
+        """Store what `pg_bayes.compile` or `pg_bayes.load` gave, and return its bytes.
+
+        The plan for its result is stored too, or that for a `query` with some names `given`.
+        """
+        from pg_bayes.btl import stored
+        from pg_bayes.btl.program import Program
+
+        if isinstance(program, Program):
+            planned = query or program.graph.result is not None
+            orders = [program.order(query or None, given)] if planned else []
+            parts, tables = stored.dump(program.graph, orders), program.graph.tables
+        else:
+            parts, tables = stored.dump(program.graph, []), program.graph.step.tables
+        with self._transaction():
+            programs.save(self._db, name, parts, not isinstance(program, Program), len(tables))
+        return sum(map(len, parts.values()))
 
     def close(self) -> None:
         self.connection.close()

@@ -35,6 +35,9 @@ class ClientDatabase:
         except psycopg.Error as error:
             raise translate(error) from error
 
+    def poll(self) -> None:
+        """Here Python itself notices Ctrl-C."""
+
     def describe(self, sql: str) -> list[tuple[str, int]]:
         columns = self._execute(sql, (), prepare=False).description or ()
         return [(column.name, column.type_code) for column in columns]

@@ -130,6 +130,7 @@ def _family(model: Model, family: int, table: _Table, first: bool) -> Iterator[s
             )
             for state, row in enumerate(table.rows)
         )
+        arms += "" if first else "\n  | _ -> 0"  # for pairs that never occur
         subject = cell if first else f"({link}, {cell})"
         yield f"let {_name(model, variable)} = match {subject} with {{\n    {arms} }} in"
 

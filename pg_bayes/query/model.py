@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from math import inf
-from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,7 +32,6 @@ MAX_JOINED = 2_000_000
 ROWS_PER_ITEM = 16
 MIN_ALLOWANCE = 5000
 JOINED_PER_ITEM = 8
-POLL_SECONDS = 0.02
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
 
@@ -74,7 +72,6 @@ class Model:
         self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
         self.shapes: list[Shape] = []  # of this statement's contractions
-        self._poll_at = 0.0
         self._allowance, self._groups = [inf], [0]  # in lists, which variants share
         self._passing = passing  # functions whose results do not outlast a statement
 
@@ -86,7 +83,6 @@ class Model:
         self._groups[0] = 0
         self._for_statement.clear()
         self.shapes.clear()
-        self._poll_at = monotonic() + POLL_SECONDS
 
     def spend(self, count: int, items: str) -> None:
         """Account for groups or values that go through the server one by one."""
@@ -106,9 +102,7 @@ class Model:
         measures: Sequence[Measure],
     ) -> Tally:
         """Run one contraction."""
-        if monotonic() > self._poll_at:
-            self.db.rows("SELECT")  # only in a call of its own does the server notice a cancel
-            self._poll_at = monotonic() + POLL_SECONDS
+        self.db.poll()
         self.shapes.append(shape)
         limit = min(MAX_JOINED, self._allowance[0] * JOINED_PER_ITEM)
         return self.inference.plans[shape].tally(allowed, keys, measures, limit)

@@ -22,6 +22,9 @@ class Database(Protocol):
     def check(self, sql: str) -> None:
         """Raise what PostgreSQL finds wrong with some SQL, without planning or running it."""
 
+    def poll(self) -> None:
+        """Give the server a chance to notice a cancel. This is cheap enough to call often."""
+
     def describe(self, sql: str) -> list[tuple[str, int]]:
         """Run one query and give the name and type OID of each result column."""
 

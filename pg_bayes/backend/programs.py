@@ -1,0 +1,81 @@
+"""Running stored programs in a backend."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from pg_bayes.backend.database import ServerDatabase
+from pg_bayes.btl import stored
+from pg_bayes.btl.dynamic import DynamicProgram
+from pg_bayes.btl.graph import Graph
+from pg_bayes.btl.program import Program
+from pg_bayes.errors import InvalidInput
+from pg_bayes.query.access import Catalog
+from pg_bayes.query.statement import EXTRAS, check
+from pg_bayes.store import programs
+
+MAX_PROGRAMS = 16
+
+
+class Programs:
+    """One backend's programs. They are cached across roles, and each call checks its own role."""
+
+    def __init__(self, db: ServerDatabase, catalog: Catalog) -> None:
+        self._db = db
+        self._catalog = catalog
+        self._find = db.prepare(programs.FIND)
+        self._load = lru_cache(MAX_PROGRAMS)(self._read)
+
+    def infer(
+        self, name: str, query: list[str] | None, given: str
+    ) -> tuple[list[str], list[float]]:
+        """The values and their probabilities."""
+        evidence = json.loads(given)
+        if not isinstance(evidence, dict):
+            raise InvalidInput("given must be a JSON object", 'Write it as in {"smoker": "yes"}.')
+        if query is not None and not all(isinstance(asked, str) for asked in query):
+            raise InvalidInput("query must be an array of names", "Write it as in '{rain,wet}'.")
+        known = {key: value for key, value in evidence.items() if value is not None}
+        found = self._program(name).infer(query or None, known)
+        return list(found), list(found.values())
+
+    def track(
+        self, name: str, readings: str, smooth: bool
+    ) -> tuple[list[int], list[str], list[float]]:
+        """Each step's number, and its states with their probabilities."""
+        program = self._program(name)
+        if not isinstance(program, DynamicProgram):
+            raise InvalidInput(
+                f'program "{name}" is not a dynamic network',
+                "Run it with bn_infer(), or give it the functions initial() and step(state).",
+                "42809",
+            )
+        steps = (program.smooth if smooth else program.filter)(self._readings(readings))
+        return (
+            [number for number, states in enumerate(steps, 1) for _ in states],
+            [state for states in steps for state in states],
+            [chance for states in steps for chance in states.values()],
+        )
+
+    def _readings(self, query: str) -> Iterator[dict[str, Any]]:
+        exact = check(self._db, query).exact_json()
+        for ((row,),) in self._db.stream("SELECT * FROM bayes.read_only($1)", exact):
+            reading = json.loads(row)
+            yield {name: value for name, value in reading.items() if name not in EXTRAS}
+
+    def _program(self, name: str) -> Program | DynamicProgram:
+        self._catalog.refresh()
+        checked = self._catalog.checked
+        if ("program", name) not in checked:
+            checked["program", name] = self._find(name)[0][0]
+        return self._load(name, checked["program", name])
+
+    def _read(self, name: str, compilation: str) -> Program | DynamicProgram:
+        graph, plan = stored.load(programs.read_parts(self._db, name))
+        if not isinstance(graph, Graph):
+            return DynamicProgram(graph, poll=self._db.poll)
+        try:
+            return Program(graph, orders=plan, poll=self._db.poll)
+        except ValueError:
+            raise stored.damaged() from None

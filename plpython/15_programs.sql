@@ -1,0 +1,94 @@
+-- Who may run and change a stored program. Any role may store one under a name that is free.
+
+CREATE OR REPLACE FUNCTION bayes.acts_as(role regrole) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN role::oid = 0 OR coalesce(pg_has_role(role::oid, 'USAGE'), false);
+
+DROP POLICY IF EXISTS runner ON bayes.programs;
+CREATE POLICY runner ON bayes.programs FOR SELECT
+USING (EXISTS (SELECT FROM unnest(grantees) AS role WHERE bayes.acts_as(role)));
+DROP POLICY IF EXISTS owner ON bayes.programs;
+CREATE POLICY owner ON bayes.programs USING (owner::oid <> 0 AND bayes.acts_as(owner));
+
+DROP POLICY IF EXISTS runner ON bayes.program_tensors;
+CREATE POLICY runner ON bayes.program_tensors FOR SELECT
+USING (EXISTS (SELECT FROM bayes.programs p WHERE p.name = program));
+DROP POLICY IF EXISTS owner ON bayes.program_tensors;
+CREATE POLICY owner ON bayes.program_tensors FOR INSERT
+WITH CHECK (EXISTS (SELECT FROM bayes.programs p WHERE p.name = program AND bayes.acts_as(p.owner)));
+
+-- Names are no secret, as those of functions are none.
+CREATE OR REPLACE FUNCTION bayes.program_exists(program text) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER
+RETURN EXISTS (SELECT FROM bayes.programs WHERE name = program);
+
+-- A program's row, if the role may run it, or if it `must_own` it and does.
+CREATE OR REPLACE FUNCTION bayes.program(program text, must_own boolean) RETURNS bayes.programs
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored bayes.programs;
+BEGIN
+    SELECT * INTO stored FROM bayes.programs WHERE name = program;
+    IF NOT bayes.program_exists(program) THEN
+        RAISE undefined_object USING
+            MESSAGE = format('program "%s" does not exist', program),
+            HINT = 'See bn_programs, or store it with: pg-bayes compile FILE --name NAME';
+    ELSIF must_own AND NOT coalesce(bayes.acts_as(stored.owner), false) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('must be owner of program "%s"', program),
+            HINT = 'Connect as its owner, or choose another name.';
+    ELSIF stored.name IS NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('permission denied for program "%s"', program),
+            HINT = 'Ask its owner to call bn_grant() for your role.';
+    END IF;
+    RETURN stored;
+END
+$$;
+
+-- A role by its name as stored, or as SQL spells it.
+CREATE OR REPLACE FUNCTION bayes.role(role text) RETURNS regrole
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF lower(role) = 'public' THEN
+        RETURN 0;
+    ELSIF coalesce(to_regrole(quote_ident(role)), to_regrole(role)) IS NULL THEN
+        RAISE undefined_object USING
+            MESSAGE = format('role "%s" does not exist', role), HINT = 'Name a role, or public.';
+    END IF;
+    RETURN coalesce(to_regrole(quote_ident(role)), to_regrole(role));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION bn_grant(program text, role text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT bayes.program(program, true);
+    UPDATE bayes.programs SET grantees = array_remove(grantees, bayes.role(role)) || bayes.role(role)
+    WHERE name = program;
+END;
+COMMENT ON FUNCTION bn_grant IS 'Lets a role, or public, run a stored program';
+
+CREATE OR REPLACE FUNCTION bn_revoke(program text, role text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT bayes.program(program, true);
+    UPDATE bayes.programs SET grantees = array_remove(grantees, bayes.role(role)) WHERE name = program;
+END;
+COMMENT ON FUNCTION bn_revoke IS 'Takes back what bn_grant gave';
+
+CREATE OR REPLACE FUNCTION bn_drop_program(program text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT bayes.program(program, true);
+    DELETE FROM bayes.programs WHERE name = program;
+END;
+COMMENT ON FUNCTION bn_drop_program IS 'Removes a stored program';
+
+CREATE OR REPLACE VIEW bn_programs WITH (security_invoker) AS
+SELECT name, owner,
+    ARRAY(
+        SELECT CASE WHEN role::oid = 0 THEN 'public' ELSE rolname::text END
+        FROM unnest(grantees) AS role LEFT JOIN pg_roles ON oid = role::oid
+        WHERE role::oid = 0 OR rolname IS NOT NULL
+    ) AS grantees,
+    compiled_at, dynamic, variables, bytes
+FROM bayes.programs;
+GRANT SELECT ON bn_programs TO PUBLIC;
