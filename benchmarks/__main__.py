@@ -9,7 +9,7 @@ from benchmarks.bench import Bench
 from pg_bayes.client.embedded import stop_server
 from pg_bayes.client.folders import home
 
-PARTS = ("accuracy", "trust", "speed", "dashboards")
+PARTS = ("accuracy", "trust", "speed", "fallbacks", "dashboards", "dynamic", "networks")
 
 
 @click.command()

@@ -44,6 +44,7 @@ def _split(model: Model, condition: Expr, wanted: bool) -> list[Alternative]:
     found: list[Alternative] = []
     undecided = [Alternative({})]
     parts = _by_column(condition)
+    _check_count(0 if every else len(parts))
     for position, (part, names) in enumerate(parts, 1):
         if not every:
             found += _meet(model, undecided, _part(model, part, names, wanted))
