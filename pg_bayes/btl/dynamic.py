@@ -67,7 +67,7 @@ class DynamicProgram:
     def infer(
         self, query: Sequence[str] | None = None, given: Mapping[str, object] | None = None
     ) -> Distribution:
-        """The distribution of the state before the first step, or of some names of `initial`."""
+        """The distribution of the state before the first step, as `Program.infer` gives it."""
         return self._initial_program.infer(query, given)
 
     def filter(
@@ -114,14 +114,14 @@ class DynamicProgram:
     def _prepare(
         self, readings: Readings, query: str | None, otherwise: Mapping[str, object] | None
     ) -> tuple[_Plan, list[Reading]]:
-        patterns = tuple(parse_reading(otherwise or {}).items())
+        patterns = tuple(parse_reading({} if otherwise is None else otherwise, "otherwise").items())
         usual = self._usual[patterns]
         parsed = []
         others: set[str] = set()
         for number, given in enumerate(readings, 1):
             self._poll()
             with _in_step(number):
-                parsed.append(reading := parse_reading(given))
+                parsed.append(reading := parse_reading(given, "readings"))
                 for name in reading:
                     named(self.graph.step, name)
             others.update(name for name in reading if name not in usual)

@@ -82,22 +82,22 @@ class Rows:
 
 
 class Table:
-    """P(variable | parents), indexed by the parents. Where it has no row, the state is 0."""
+    """P(variables | parents), indexed by the parents. Where it has no row, the states are 0."""
 
-    def __init__(self, variable: int, parents: Scope, factor: Sparse) -> None:
-        self.variable = variable
+    def __init__(self, variables: Sequence[int], parents: Scope, factor: Sparse) -> None:
         self.parents = parents
         keys = parents.keys_of(factor)
         possible = factor.values.nonzero()[0]
         order = possible[keys[possible].argsort(kind="stable")]
         self.rows = Rows(keys[order])
-        self.states = np.append(factor.codes[-1][order], 0)
+        columns = {variable: factor.codes[factor.indices.index(variable)] for variable in variables}
+        self.states = {variable: np.append(own[order], 0) for variable, own in columns.items()}
         self.probabilities = np.append(factor.values[order], 1.0)
         self.row_of_cell = np.append(self.rows.find(keys[order]), len(self.rows) - 1)
 
 
 class Join:
-    """Multiplies a message by a table, and so brings in the table's variable."""
+    """Multiplies a message by a table, and so brings in the table's variables."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -107,13 +107,13 @@ class Join:
 
     def __call__(self, message: Message) -> tuple[Message, Backward]:
         rows = self._table.rows.find(self._table.parents.keys_in(message))
-        lengths = self._lengths[rows]
-        limit = min(MAX_JOIN_CELLS, MAX_NUMBERS // (len(message.codes) + 2))
+        lengths, states = self._lengths[rows], self._table.states
+        limit = min(MAX_JOIN_CELLS, MAX_NUMBERS // (len(message.codes) + len(states) + 1))
         check_size(int(lengths.sum()), limit)
         cells = runs(self._starts[rows], lengths)
         joined, backward = take(message, np.arange(len(rows)).repeat(lengths))
-        joined.codes[self._table.variable] = self._table.states[cells]
-        return Message(joined.codes, joined.logs + self._logs[cells]), backward
+        codes = joined.codes | {variable: column[cells] for variable, column in states.items()}
+        return Message(codes, joined.logs + self._logs[cells]), backward
 
 
 class Likelihood(NamedTuple):

@@ -30,11 +30,11 @@ Allowed = tuple[str | bool, ...] | None
 Reading = dict[str, Allowed]
 
 
-def parse_reading(given: object) -> Reading:
+def parse_reading(given: object, what: str) -> Reading:
     """A copy whose values can be hashed, and in which `True` and `1` differ."""
     if not isinstance(given, Mapping):
         raise InvalidInput(
-            f"readings must be a mapping, and not {type(given).__name__}",
+            f"{what} must be a mapping, and not {type(given).__name__}",
             "Map each name to its value, as in {'door': True}.",
         )
     return {name: _allowed(value) for name, value in given.items()}
@@ -105,7 +105,7 @@ class Reader:
         mask = masks[0] if given.is_plain else sparse_step([m.sparse() for m in masks], own)
         if (sensor := self._plan.sensor(own)) is None:
             return scope, Likelihood.of_cells(scope, mask.sparse())
-        chances = sensor.probabilities * mask.dense().values[sensor.states]
+        chances = sensor.probabilities * mask.dense().values[sensor.states[own[0]]]
         weights = add_up(sensor.row_of_cell, chances, len(sensor.rows))
         return scope, Likelihood.of(sensor.rows, weights)
 

@@ -6,12 +6,11 @@ The message joins one table after another, and each variable is summed out after
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from math import isclose, prod
-from typing import cast
 
 import numpy as np
 
 from pg_bayes.btl.graph import Graph, Variable
+from pg_bayes.btl.hidden import absorb_private_parents, ancestral_tables, merge_clusters, numbers_in
 from pg_bayes.btl.messages import (
     Backward,
     Join,
@@ -24,9 +23,8 @@ from pg_bayes.btl.messages import (
     weigh,
 )
 from pg_bayes.btl.questions import _check_overflow
-from pg_bayes.engine.factors import MAX_JOIN_CELLS, Factor, Sparse
+from pg_bayes.engine.factors import Sparse
 from pg_bayes.engine.orders import Poll
-from pg_bayes.engine.steps import SMALL_CELLS, sparse_step
 
 # What one step's readings say of each scope.
 Evidence = Mapping[Scope, Sequence[Likelihood]]
@@ -52,22 +50,23 @@ class Slice:
         self._graph = graph
         self._poll = poll
         outputs = {*outputs, graph.overflow.number} if graph.overflow else set(outputs)
-        observed = [_variables(factor) for factor in graph.observations]
+        observed = [numbers_in(factor) for factor in graph.observations]
         uses = Counter([*range(inputs), *outputs])
         uses.update(variable for variables in (*observed, *read) for variable in variables)
-        tables = _ancestral_tables(graph, inputs, uses)
-        self._absorb_private_parents(tables, uses.keys())
+        tables = ancestral_tables(graph, inputs, uses)
+        absorb_private_parents(tables, needed := set(uses), poll)
 
-        uses.update(parent for table in tables.values() for parent in _variables(table)[:-1])
+        uses.update(parent for table in tables.values() for parent in numbers_in(table)[:-1])
         sensors = [own[0] for own in read if len(own) == 1 and uses[own[0]] == 1]
-        self._sensors = {sensor: self._index(tables.pop(sensor)) for sensor in sensors}
+        self._sensors = {sensor: self._index([sensor], tables.pop(sensor)) for sensor in sensors}
         self.observations: dict[Scope, list[Likelihood]] = defaultdict(list)
         for factor in graph.observations:
-            scope = self.scope(_variables(factor))
+            scope = self.scope(numbers_in(factor))
             self.observations[scope].append(Likelihood.of_cells(scope, factor.sparse()))
 
         weighed = dict.fromkeys([*self.observations, *map(self.scope_of_reading, read)])
-        joins = {variable: self._index(table) for variable, table in tables.items()}
+        needed.update(variable for scope in weighed for variable in scope.variables)
+        joins = [self._index(*merged) for merged in merge_clusters(tables, needed, poll)]
         order = _order(joins, inputs, weighed, outputs)
         self._operations = list(self._with_sums(order, inputs, outputs))
         if graph.overflow:
@@ -100,29 +99,10 @@ class Slice:
             trail.append(backward)
         return message, trail
 
-    def _absorb_private_parents(self, tables: dict[int, Sparse], kept: Collection[int]) -> None:
-        """Sum out, once for all steps, each hidden variable that only one table depends on.
-
-        A sensor's own noise goes this way, so that all the sensors of a state share one scope.
-        """
-        children: dict[int, set[int]] = defaultdict(set)
-        for variable, table in tables.items():
-            for parent in _variables(table)[:-1]:
-                children[parent].add(variable)
-        for hidden in sorted(tables.keys() - kept, reverse=True):
-            self._poll()
-            child, *others = children[hidden]
-            if others or not _worth_merging(pair := (tables[hidden], tables[child])):
-                continue
-            parents = {index for table in pair for index in _variables(table)} - {hidden, child}
-            tables[child] = sparse_step(pair, (*sorted(parents), child))
-            for parent in _variables(tables.pop(hidden))[:-1]:
-                children[parent] = children[parent] - {hidden} | {child}
-
-    def _index(self, table: Sparse) -> Table:
+    def _index(self, variables: list[int], factor: Sparse) -> Table:
         self._poll()
-        *parents, variable = _variables(table)
-        return Table(variable, self.scope(sorted(parents)), table)
+        parents = set(numbers_in(factor)).difference(variables)
+        return Table(variables, self.scope(sorted(parents)), factor)
 
     def _with_sums(
         self, order: list[Table | Scope], inputs: int, outputs: Collection[int]
@@ -139,7 +119,7 @@ class Slice:
             if (live := [v for v in held if last_use.get(v, -1) >= position]) != held:
                 yield partial(sum_onto, scope=self.scope(live))
             yield Join(item)
-            held = [*live, item.variable]
+            held = [*live, *item.states]
         if set(held) != set(outputs):
             yield partial(sum_onto, scope=self.scope(sorted(set(outputs))))
 
@@ -151,35 +131,11 @@ def _drop_unfinished(message: Message, overflow: Variable) -> tuple[Message, Bac
     return take(message, (~lost).nonzero()[0])
 
 
-def _variables(factor: Factor) -> tuple[int, ...]:
-    return cast(tuple[int, ...], factor.indices)
-
-
-def _ancestral_tables(graph: Graph, inputs: int, wanted: Iterable[int]) -> dict[int, Sparse]:
-    needed, tables = set(wanted), {}
-    for variable in reversed(range(inputs, len(graph.tables))):
-        if variable in needed:
-            tables[variable] = graph.tables[variable].sparse()
-            needed.update(_variables(tables[variable]))
-    return tables
-
-
-def _worth_merging(pair: tuple[Sparse, Sparse]) -> bool:
-    first, second = pair
-    # The engine's join would take a row that is left out as impossible, and not as state 0.
-    if not all(isclose(table.values.sum(), prod(table.sizes[:-1]), abs_tol=0.5) for table in pair):
-        return False
-    shared = (
-        size for i, size in zip(first.indices, first.sizes, strict=True) if i in second.indices
-    )
-    matches = first.cells * second.cells / prod(shared)
-    return matches <= min(max(2 * (first.cells + second.cells), SMALL_CELLS), MAX_JOIN_CELLS / 2)
-
-
 def _order(
-    tables: Mapping[int, Table], inputs: int, weighed: Collection[Scope], outputs: Collection[int]
+    joins: list[Table], inputs: int, weighed: Collection[Scope], outputs: Collection[int]
 ) -> list[Table | Scope]:
     """Bring in each variable just before it is needed, and weigh each scope as soon as it is in."""
+    tables = {variable: table for table in joins for variable in table.states}
     positions = dict.fromkeys(range(inputs), 0)
     joined: list[Table] = []
     # Evidence comes first, as it narrows the message.
@@ -191,11 +147,11 @@ def _order(
         elif absent := [v for v in tables[stack[-1]].parents.variables if v not in positions]:
             stack.append(absent[-1])
         else:
-            joined.append(tables[stack[-1]])
-            positions[stack.pop()] = len(joined)
+            joined.append(table := tables[stack.pop()])
+            positions |= dict.fromkeys(table.states, len(joined))
 
     def position(item: Table | Scope) -> int:
-        own = [item.variable] if isinstance(item, Table) else item.variables
+        own = item.states if isinstance(item, Table) else item.variables
         return max((positions[variable] for variable in own), default=0)
 
     return sorted([*joined, *weighed], key=position)
