@@ -12,7 +12,9 @@ import numpy as np
 
 from pg_bayes.btl.givens import suggestion
 from pg_bayes.btl.graph import Graph, Variable
-from pg_bayes.engine.factors import MAX_NUMBERS, Dense, Values
+from pg_bayes.btl.lexer import Source, SourceError
+from pg_bayes.btl.limits import MAX_PROGRAM_CELLS
+from pg_bayes.engine.factors import Dense, Values
 from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import InvalidInput
 
@@ -22,8 +24,8 @@ MAX_PARENTS = 50
 _QUOTED = r'"[^"\n]*"'
 _NAME = rf'(?:{_QUOTED}|[^\s,|(){{}};"]+)'
 _IGNORED = re.compile(
-    rf"({_QUOTED})|//[^\n]*|/\*.*?\*/|"
-    rf'property(?<![^\s;{{/]property)\s(?!\s*[,)|{{}}])(?:{_QUOTED}|[^;"])*+;',
+    rf"({_QUOTED})|//[^\n]*|/\*.*?(?:\*/|\Z)|"
+    rf"property(?<![^\s;{{/]property)\s(?!\s*[,)|{{}}])(?:{_QUOTED}|[^;])*+;?",
     re.DOTALL,
 )
 _SPACE = re.compile(r"\s*")
@@ -59,8 +61,9 @@ def parse_bif(text: str, name: str) -> Graph:
 
 class _Reader:
     def __init__(self, text: str, name: str) -> None:
-        self._name = name
-        self._text = _without_remarks(text)
+        self._source = Source(text, name)
+        self._text = _without_remarks(self._source.text)
+        self._cells = 0
         self._labels: dict[str, tuple[str, ...]] = {}
         self._starts: dict[str, int] = {}
         self._blocks: dict[str, _Block] = {}
@@ -145,9 +148,11 @@ class _Reader:
         block, size = self._blocks[name], len(self._labels[name])
         domains = tuple([self._labels[parent] for parent in block.parents])
         count = prod(map(len, domains))
-        if count * size > MAX_NUMBERS or len(domains) > MAX_PARENTS:
-            message = f'"{name}" has {len(domains)} parents and {count * size:,} cells: too many'
-            raise self._error(block.start, message)
+        self._cells += count * size
+        if self._cells > MAX_PROGRAM_CELLS or len(domains) > MAX_PARENTS:
+            message = f'"{name}" has {len(domains)} parents, and its table is too large'
+            hint = f"Keep to {MAX_PARENTS} parents, and {MAX_PROGRAM_CELLS:,} cells in all."
+            raise self._error(block.start, message, hint)
         positions, known = self._positions[domains], self._rows
         rows: dict[int, list[float]] = {}
         default = None
@@ -180,10 +185,8 @@ class _Reader:
         found = _SPACE.match(self._text, position)
         return found.end() if found else position
 
-    def _error(self, position: int, message: str, hint: str | None = None) -> InvalidInput:
-        line = self._text.count("\n", 0, position) + 1
-        column = position - self._text.rfind("\n", 0, position)
-        return InvalidInput(f"{self._name}:{line}:{column}: {message}", hint)
+    def _error(self, position: int, message: str, hint: str | None = None) -> SourceError:
+        return self._source.error_at(position, message, hint)
 
 
 def _without_remarks(text: str) -> str:
