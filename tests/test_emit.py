@@ -21,7 +21,7 @@ from random_graphs import (
 from pg_bayes.btl.graph import Graph
 from pg_bayes.btl.program import Program
 from pg_bayes.client.connection import open_connection
-from pg_bayes.engine import factors, plan, steps
+from pg_bayes.engine import plan
 from pg_bayes.errors import InvalidInput, TooLarge
 
 NUMPY_ALONE = "import sys; sys.modules['pg_bayes'] = sys.modules['opt_einsum'] = None\n"
@@ -99,9 +99,7 @@ def test_sql_shows_runs_past_the_limit_of_recursion_as_null(run_sql):
 
 
 def test_sql_answers_what_is_too_large_for_memory(run_sql, monkeypatch):
-    for module in (factors, steps, plan):
-        monkeypatch.setattr(module, "MAX_NUMBERS", 3)
-    monkeypatch.setattr(steps, "MAX_AXES", 1)
+    monkeypatch.setattr(plan, "MAX_HELD", 1)
     monkeypatch.setattr(plan, "SEARCH_COST", 0)
     monkeypatch.setattr(plan, "CERTAIN_COST", 0)
     program, query = Program(wet_grass()), ["rain", "wet"]

@@ -96,6 +96,21 @@ def test_a_plan_that_is_too_large_is_refused_before_it_runs():
         contract(factors, (0, 1, 2))
 
 
+def test_results_that_wait_together_are_held_to_a_limit(monkeypatch):
+    monkeypatch.setattr("pg_bayes.engine.plan.MAX_HELD", 2500)
+    factors = [Dense((0,), np.ones(1000))] * 6
+    scopes, sizes = [(0,)] * 6, {0: 1000}
+    assert Plan(sweep(factors), scopes, (), sizes).run(factors).values == 1000
+    with pytest.raises(TooLarge, match="hold at least 3,000 cells"):
+        Plan([0, 1, 2, 3, 4, 5, 6, 7, 9, 8], scopes, (), sizes).run(factors)
+
+
+def test_a_dense_factor_is_not_listed_if_its_codes_would_be_too_many(monkeypatch):
+    monkeypatch.setattr("pg_bayes.engine.factors.MAX_NUMBERS", 2000)
+    with pytest.raises(TooLarge, match="1,024 cells, and the limit is 181"):
+        Dense(tuple(range(10)), np.ones((2,) * 10)).sparse()
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_indexes_and_scans_select_the_same_cells_as_a_plain_filter(seed):
     random = np.random.default_rng(seed)

@@ -190,7 +190,7 @@ def test_a_plan_that_is_too_large_is_refused_before_it_allocates():
         graph.result = variable(graph, f"x{number}", [], np.full(10, 0.1))
     graph.observations = [Dense(pair, np.ones((10, 10))) for pair in combinations(range(12), 2)]
     tracemalloc.start()
-    with pytest.raises(TooLarge, match=r"touch [\d,]{13,} cells, and the limit is 134,217,728"):
+    with pytest.raises(TooLarge, match=r"touch [\d,]{13,} cells, and the limit is 67,108,864"):
         Program(graph).infer()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -18,8 +18,8 @@ Index = Hashable
 Codes = NDArray[np.integer[Any]]
 Values = NDArray[np.float64]
 
-# No factor may hold more numbers than this, codes included: 1 GiB.
-MAX_NUMBERS = 1 << 27
+# No factor may hold more numbers than this, codes included: 512 MiB.
+MAX_NUMBERS = 1 << 26
 MAX_JOIN_CELLS = 8_000_000
 _ALL = slice(None)
 
@@ -43,9 +43,13 @@ class Dense:
         return self
 
     def sparse(self) -> "Sparse":
-        flat = np.flatnonzero(self.values)
-        codes = np.unravel_index(flat, self.sizes) if self.indices else ()
-        return Sparse(self.indices, self.sizes, codes, self.values.ravel()[flat])
+        return self.where(self.values != 0)
+
+    def where(self, kept: NDArray[np.bool_]) -> "Sparse":
+        """Only some cells."""
+        check_size(int(np.count_nonzero(kept)), MAX_NUMBERS // (len(self.indices) + 1))
+        codes = kept.nonzero() if self.indices else ()
+        return Sparse(self.indices, self.sizes, codes, self.values[kept])
 
 
 @dataclass(eq=False)
@@ -179,23 +183,27 @@ def join(left: Sparse, right: Sparse, multiply: np.ufunc = np.multiply) -> Spars
     new = [axis for axis, index in enumerate(right.indices) if index not in shared]
     columns = len(left.indices) + len(new) + 1
     check_size(int(matches.sum()), min(MAX_JOIN_CELLS, MAX_NUMBERS // columns))
-    from_left = np.arange(left.cells).repeat(matches)
-    starts = (per_key.cumsum() - per_key)[left_key]
-    from_right = right_key.argsort(kind="stable")[runs(starts, matches)]
+    positions = (per_key.cumsum() - per_key)[left_key]
+    codes, values = left.codes, left.values
+    if (matches != 1).any():  # otherwise this is a look-up, which leaves the left as it is
+        from_left = np.arange(left.cells).repeat(matches)
+        codes, values = [column[from_left] for column in codes], values.take(from_left, -1)
+        positions = runs(positions, matches)
+    from_right = right_key.argsort(kind="stable")[positions]
     return Sparse(
         left.indices + tuple(right.indices[axis] for axis in new),
         left.sizes + tuple(right.sizes[axis] for axis in new),
-        [column[from_left] for column in left.codes] + [right.codes[a][from_right] for a in new],
-        multiply(left.values.take(from_left, -1), right.values.take(from_right, -1)),
+        [*codes, *(right.codes[axis][from_right] for axis in new)],
+        multiply(values, right.values.take(from_right, -1)),
     )
 
 
-def check_size(cells: int, limit: int) -> None:
+def check_size(cells: int, limit: int, what: str = "a step would touch") -> None:
     """Refuse a step before it allocates."""
     if cells > limit:
         size = f"{cells:,}" if cells < 10**18 else f"about 10^{log10(cells):.0f}"
         raise TooLarge(
-            f"a step would touch {size} cells, and the limit is {limit:,}",
+            f"{what} {size} cells, and the limit is {limit:,}",
             "Ask for fewer variables or groups at once.",
         )
 

@@ -71,11 +71,7 @@ def _add_up_logs(numbers: Codes, values: Values, count: int) -> Values:
 
 
 def _sparse(factor: Factor) -> Sparse:
-    if isinstance(factor, Sparse):
-        return factor
-    possible = factor.values > -np.inf
-    codes = possible.nonzero() if factor.indices else ()
-    return Sparse(factor.indices, factor.sizes, codes, factor.values[possible])
+    return factor if isinstance(factor, Sparse) else factor.where(factor.values > -np.inf)
 
 
 def _dense(factor: Factor) -> Dense:

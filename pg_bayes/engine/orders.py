@@ -88,9 +88,13 @@ def sweep(factors: Sequence[Factor]) -> Order:
     The product then holds only states that the program can reach, however many indices it has.
     """
     appeared: dict[Index, int] = {}
+    for number, factor in enumerate(factors):
+        if len(factor.indices) > 1:  # a lone random choice waits until something needs it
+            for index in factor.indices:
+                appeared.setdefault(index, number)
     times = [
-        max((appeared.setdefault(index, number) for index in factor.indices), default=-1)
-        for number, factor in enumerate(factors)
+        (max((appeared.get(index, -1) for index in own.indices), default=-1), len(own.indices) > 1)
+        for own in factors
     ]
     order: Order = []
     _chain(order, len(factors), sorted(range(len(factors)), key=times.__getitem__))

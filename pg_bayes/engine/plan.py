@@ -17,6 +17,7 @@ SEARCH_COST = 100_000
 MAX_SEARCHED = 500
 # A plan that is cheaper than this for each step, even if all are dense, is not worth a rival.
 CERTAIN_COST = 200_000
+MAX_HELD = 2 * MAX_NUMBERS  # in the results that wait for later steps
 STEP_COST = 1000  # what any step costs, in cells
 
 
@@ -95,8 +96,15 @@ class Plan:
     def results(self, factors: Sequence[Factor], arithmetic: Arithmetic) -> Iterator[Factor]:
         """Run the steps one by one, holding only what later ones need."""
         live = dict(enumerate(factors))
+        large: dict[int, int] = {}  # the numbers held by the large results
         for number, (inputs, indices, _) in enumerate(self.steps, len(factors)):
+            if large:
+                check_size(sum(large.values()), MAX_HELD, "the plan would hold at least")
+                large = {own: held for own, held in large.items() if own not in inputs}
             live[number] = result = arithmetic([live.pop(own) for own in inputs], indices)
+            held = result.values.size * (len(indices) + 1 if isinstance(result, Sparse) else 1)
+            if held > MAX_HELD >> 10:
+                large[number] = held
             yield result
 
 

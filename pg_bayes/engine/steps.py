@@ -35,7 +35,7 @@ def step(factors: Sequence[Factor], indices: tuple[Index, ...]) -> Factor:
                 axes[index] = len(axes)
                 cells *= size
     if len(axes) > MAX_AXES or (cells > SMALL_CELLS and _suits_sparse(factors, indices, cells)):
-        return sparse_step([factor.sparse() for factor in factors], indices)
+        return sparse_step([factor.sparse() for factor in factors], indices, _sum_if_needed)
     operands: list[object] = []
     for factor in factors:
         operands += factor.dense().values, [axes[index] for index in factor.indices]
@@ -43,12 +43,25 @@ def step(factors: Sequence[Factor], indices: tuple[Index, ...]) -> Factor:
     return Dense(indices, values)
 
 
-def sparse_step(factors: Sequence[Sparse], indices: tuple[Index, ...]) -> Sparse:
+def sparse_step(
+    factors: Sequence[Sparse],
+    indices: tuple[Index, ...],
+    sum_onto: Callable[[Sparse, tuple[Index, ...]], Sparse] = project,
+) -> Sparse:
     """Join factors and sum onto some indices, summing before the join where that is possible."""
     if len(factors) > 1:
         uses = Counter(index for factor in factors for index in factor.indices) + Counter(indices)
-        factors = [project(f, tuple(i for i in f.indices if uses[i] > 1)) for f in factors]
-    return project(reduce(join, factors), indices)
+        factors = [sum_onto(f, tuple(i for i in f.indices if uses[i] > 1)) for f in factors]
+    return sum_onto(reduce(join, factors), indices)
+
+
+def _sum_if_needed(factor: Sparse, indices: tuple[Index, ...]) -> Sparse:
+    """Distinct cells stay distinct while no index goes, and grouping them is most of a step."""
+    if len(indices) < len(factor.indices):
+        return project(factor, indices)
+    axes = [factor.indices.index(index) for index in indices]
+    sizes = tuple(factor.sizes[axis] for axis in axes)
+    return Sparse(indices, sizes, [factor.codes[axis] for axis in axes], factor.values)
 
 
 def _suits_sparse(factors: Sequence[Factor], indices: tuple[Index, ...], cells: int) -> bool:
