@@ -13,6 +13,7 @@ from pg_bayes.client.folders import readable_files
 
 DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
 DEBIAN_SHARE = Path("/usr/share/postgresql/15")
+DEBIAN_HEADERS = Path("/usr/include/postgresql")
 DISPOSABLE = {"fsync": "off", "full_page_writes": "off"}
 
 needs_debian = pytest.mark.skipif(
@@ -46,6 +47,8 @@ def debian_server(root: Path) -> Iterator[Cluster]:
         for name in ("initdb", "pg_ctl", "pg_dump", "pg_restore", "postgres"):
             shutil.copy(DEBIAN_PROGRAMS / name, programs)
         programs.with_name("lib").symlink_to(DEBIAN_PROGRAMS.with_name("lib"))
+        relocated(root, DEBIAN_HEADERS).parent.mkdir()
+        relocated(root, DEBIAN_HEADERS).symlink_to(DEBIAN_HEADERS)
         shutil.copytree(
             DEBIAN_SHARE,
             relocated(root, DEBIAN_SHARE),

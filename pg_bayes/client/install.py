@@ -1,5 +1,6 @@
 """Puts the extension and its Python into a running server on this machine."""
 
+import logging
 import os
 import platform
 from pathlib import Path
@@ -9,6 +10,7 @@ from psycopg import sql
 import pg_bayes
 from pg_bayes.client.connection import Connection, fetch_value
 from pg_bayes.client.folders import locked, readable_files, staged
+from pg_bayes.client.hook import MODULE_FILE, build_module, preload, stop_preloading
 from pg_bayes.client.interpreter import Interpreter, server_interpreter
 from pg_bayes.client.library import build_library, library_path
 from pg_bayes.client.scripts import CONTROL_FILE, DETOUR_VERSION, extension_files
@@ -17,11 +19,14 @@ from pg_bayes.errors import NotAllowed, SetupError
 INSTALL_AS_ROOT = 'sudo "$(command -v pg-bayes)" install --os-user postgres'
 _OLDEST_PYTHON = (3, 11)
 
+log = logging.getLogger(__name__)
 
-def install(connection: Connection) -> Path:
+
+def install(connection: Connection, *, hook: bool = True) -> Path:
     """Make CREATE EXTENSION pg_bayes work in this database, and return the folder written to.
 
     Where the extension exists already, its functions are replaced and its models are kept.
+    With `hook`, the database also preloads the C module, if that can be built.
     """
     require_superuser(connection)
     require_plpython(connection)
@@ -44,7 +49,21 @@ def install(connection: Connection) -> Path:
         if created_version(connection):
             for version in (DETOUR_VERSION, pg_bayes.__version__):
                 connection.execute(sql.SQL("ALTER EXTENSION pg_bayes UPDATE TO {}").format(version))
+    if hook:
+        _install_hook(connection, folder)
+    else:
+        stop_preloading(connection)
     return folder
+
+
+def _install_hook(connection: Connection, folder: Path) -> None:
+    try:
+        with locked(library_path(folder).parent):
+            build_module(connection, folder / MODULE_FILE)
+        preload(connection, folder / MODULE_FILE)
+    except SetupError as error:
+        stop_preloading(connection)  # whatever file is there may be unfit
+        log.warning("The planner hook is left out: %s. %s", error.message, error.hint)
 
 
 def is_superuser(connection: Connection) -> bool:

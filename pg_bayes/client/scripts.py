@@ -29,7 +29,7 @@ def extension_files(library: Path) -> dict[str, str]:
         name: header + script.replace("@library@", python_literal(str(library)))
         for name, script in scripts.items()
     }
-    control = (_source_folder("plpython") / CONTROL_FILE).read_text(encoding="utf-8")
+    control = (source_folder("plpython") / CONTROL_FILE).read_text(encoding="utf-8")
     return files | {CONTROL_FILE: control.replace("@version@", version)}
 
 
@@ -41,11 +41,11 @@ def python_literal(text: str) -> str:
 def _concatenate(folder: str) -> str:
     return "".join(
         f"\n-- {folder}/{path.name}\n{path.read_text(encoding='utf-8')}\n"
-        for path in sorted(_source_folder(folder).glob("*.sql"))
+        for path in sorted(source_folder(folder).glob("*.sql"))
     )
 
 
-def _source_folder(name: str) -> Path:
-    """A wheel carries the SQL inside the package; a checkout has it alongside."""
+def source_folder(name: str) -> Path:
+    """A wheel carries the SQL and the C inside the package; a checkout has it alongside."""
     packaged = PACKAGE / "sql" / name
     return packaged if packaged.is_dir() else PACKAGE.parent / name

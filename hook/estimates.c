@@ -1,0 +1,8 @@
+#include "postgres.h"
+
+#include "module.h"
+
+void
+pg_bayes_init_estimates(void)
+{
+}
