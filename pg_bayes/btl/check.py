@@ -164,9 +164,14 @@ class _Checker:
         if len(node.items) > self._list_length:
             message = f"this list has {len(node.items)} items, and the limit is {self._list_length}"
             raise self._source.error(node.at, message, "Raise --max-list-length.", LIMIT_PASSED)
-        item = self._meet(node.items, [self.type_of(item) for item in node.items])
-        found = self._bounded(node, types.list_of(item))
-        return self._convert(node, found, node.declared or found)
+        found = [self.type_of(item) for item in node.items]
+        if node.declared is None:
+            return self._bounded(node, types.list_of(self._meet(node.items, found)))
+        if node.declared.kind != "list":
+            raise self._mismatch(node.at, "a list's type", node.declared, "Write [] : list(bool).")
+        for item, own in zip(node.items, found, strict=True):
+            self._convert(item, own, node.declared.parts[0])
+        return self._bounded(node, node.declared)
 
     def _if(self, node: syntax.If) -> Type:
         if (guard := self.type_of(node.guard)) is not BOOL:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import attrgetter
 
 import numpy as np
 
@@ -72,8 +73,7 @@ class Tables:
                 break
             rows = [{state: 1.0} for state in range(len(starts))]
             link = [self._table([*link, *batch], codes, rows, range(len(starts)))]
-        known: dict[Node, dict[int, float]] = {}
-        rows = [self._distribution(end, known) for end in starts]
+        rows = [{end: 1.0} if isinstance(end, int) else self._distribution(end) for end in starts]
         values = values or sorted({value for row in rows for value in row})
         return self._table([*link, *batch], codes, rows, values), values
 
@@ -104,22 +104,15 @@ class Tables:
             codes, starts = np.array(moves)[codes], list(ends)
         return codes, starts
 
-    def _distribution(
-        self, diagram: Diagram, known: dict[Node, dict[int, float]]
-    ) -> dict[int, float]:
-        if isinstance(diagram, int):
-            return {diagram: 1.0}
-        if diagram not in known:
-            total = known[diagram] = {}
-            chances = self.factors[diagram.variable].dense().values.tolist()
-            for child, chance in zip(diagram.children, chances, strict=True):
-                if isinstance(child, int):
-                    total[child] = total.get(child, 0.0) + chance
-                    continue
-                for value, share in self._distribution(child, known).items():
-                    total[value] = total.get(value, 0.0) + chance * share
-            self._store.charge(len(total))
-        return known[diagram]
+    def _distribution(self, diagram: Diagram) -> dict[int, float]:
+        """The chance of each value, where all the variables tested have no parents."""
+        reaching: dict[Diagram, float] = {diagram: 1.0}
+        for node in sorted(diagrams.nodes([diagram]), key=attrgetter("variable")):
+            self._store.charge(len(node.children))
+            weight, chances = reaching[node], self.factors[node.variable].values.tolist()
+            for child, chance in zip(node.children, chances, strict=True):
+                reaching[child] = reaching.get(child, 0.0) + weight * chance
+        return {end: chance for end, chance in reaching.items() if isinstance(end, int)}
 
     def _table(
         self, parents: list[int], codes: Codes, rows: list[dict[int, float]], values: Sequence[int]

@@ -3,9 +3,11 @@
 import operator
 from dataclasses import dataclass
 
-from pg_bayes.btl.diagrams import Diagram, support
+from pg_bayes.btl.diagrams import Diagram, depth, support
 from pg_bayes.btl.network import Network
 from pg_bayes.engine.factors import Dense
+
+LONG_PATH = 8  # branches within each other, and variables that they test
 
 
 @dataclass(slots=True)
@@ -32,13 +34,15 @@ class Evidence:
     def leave(self) -> None:
         self._branches.pop()
 
-    def reached(self) -> Diagram:
-        """True in the runs that come to this point."""
+    def reached(self, shorten: bool = False) -> Diagram:
+        """True in the runs that come to this point. A long path may be shortened to a variable."""
         apply = self._network.apply
         known = len(self._branches) - 1
         while (reached := self._branches[known].reached) is None:
             known -= 1
-        for branch in self._branches[known + 1 :]:
+        for level, branch in enumerate(self._branches[known + 1 :], known):
+            if shorten and min(level, depth(reached)) > LONG_PATH:
+                reached = self._branches[level].reached = self._network.variable(reached)
             taken = apply(operator.eq, branch.selector, branch.choice)
             reached = branch.reached = apply(operator.and_, reached, taken)
         # A run that overflowed has no true values, so no later observation may hide it.
@@ -53,7 +57,8 @@ class Evidence:
     def observe(self, condition: Diagram) -> None:
         if condition == 1:
             return
-        holds = self._network.apply(operator.le, self.reached(), condition)
+        # Unshortened, each observation of an else-if chain would read all the tests before it.
+        holds = self._network.apply(operator.le, self.reached(shorten=True), condition)
         tables, variables = self._network.tables, self._pin(holds)
         if not tables.is_narrow(holds, variables):
             self._wide = self._network.apply(operator.and_, self._wide, holds)

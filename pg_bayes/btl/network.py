@@ -18,7 +18,8 @@ from pg_bayes.btl.limits import MAX_TABLE_CELLS, check_table
 MAX_DEPTH = 32  # of an operand
 QUICK_WORK = 20_000  # cells that an operation may visit before its operands become variables
 TABLE_DEPTH = 8  # a diagram no deeper than this is probably a table, and is kept whole
-MAX_JOINT_STATES = 256
+MAX_JOINT_STATES = 4096
+MAX_SHARED_STATES = 256  # of the draws that several variables have as parents
 
 
 class Network:
@@ -51,7 +52,6 @@ class Network:
         if len(distinct := set(branches.values())) == 1:
             return distinct.pop()
         selector = self._shallow(selector)
-        branches = {choice: self._shallow(branch) for choice, branch in branches.items()}
         with suppress(OverBudget):
             return self.store.switch(selector, branches, QUICK_WORK)
         operands = [selector, *branches.values()]
@@ -100,7 +100,7 @@ class Network:
                 continue
             readers = Counter(variable for part in group for variable in fresh[part])
             shared = [variable for variable, count in readers.items() if count > 1]
-            if prod(self.tables.sizes[variable] for variable in shared) > MAX_JOINT_STATES:
+            if prod(self.tables.sizes[variable] for variable in shared) > MAX_SHARED_STATES:
                 continue  # the engine would have to hold all those draws at once
             self.tables.pinned.update(shared)
             parents = {part: self._parents(part, since) for part in group if part.depth > 1}

@@ -91,9 +91,8 @@ class _Printer:
         for number, likelihood in enumerate(graph.observations, len(graph.tables)):
             chances = likelihood.dense().values
             chances = chances / max(chances.max(), 1)
-            rows = {
-                key: {0: 1 - chances[key], 1: chances[key]} for key in np.ndindex(chances.shape)
-            }
+            cells = zip(np.ndindex(chances.shape), chances.ravel().tolist(), strict=True)
+            rows = {key: {0: 1 - chance, 1: chance} for key, chance in cells}
             yield from self._match(number, likelihood.indices, rows, complete=True)
             yield f"let _ = observe {made}{number} [1] in"
         if graph.overflow:

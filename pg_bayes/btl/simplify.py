@@ -57,7 +57,9 @@ class Evaluator:
         except LimitPassed as passed:
             raise self._error(node.at, passed.args[0], passed.args[1], LIMIT_PASSED) from None
 
-    def require_fit(self, at: int, value: Symbolic, wanted: Type) -> None:
+    def fit(self, at: int, value: Symbolic, wanted: Type) -> Symbolic:
+        """A value whose bare numbers must be within a type."""
+        replacements = {}
         for part, own in values.typed_parts(value, wanted):
             if width := 1 if own is BOOL else own.width:
                 outside = self.network.apply(_exceeds, part, width)
@@ -65,6 +67,9 @@ class Evaluator:
                     message = f"this can be {diagrams.example(case, [part])[0]}, which is no {own}"
                     hint = "A bool is 0 or 1, and int(w) holds 0 to 2^w - 1."
                     raise self._error(at, message, hint, OUT_OF_RANGE)
+                if outside != 0:  # in runs that never come here, which later steps need not expect
+                    replacements[part] = self.network.apply(operator.mod, part, 1 << width)
+        return values.replace(value, replacements)
 
     def _settled(self, node: Expression) -> Symbolic:
         since = len(self.network.tables.factors)
@@ -92,12 +97,7 @@ class Evaluator:
         return self.network.apply(node.operation, left, scalar(self.evaluate(node.right)))
 
     def _cast(self, node: core.Cast) -> Symbolic:
-        value = self.evaluate(node.operand)
-        self.require_fit(node.at, value, node.type)
-        if node.type is BOOL:
-            # In runs that never come here it may be anything, but an `if` has only two branches.
-            return self.network.apply(operator.ne, scalar(value), 0)
-        return value
+        return self.fit(node.at, self.evaluate(node.operand), node.type)
 
     def _let(self, node: Let) -> Symbolic:
         scope = self._scope

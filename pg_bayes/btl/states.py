@@ -27,7 +27,7 @@ def compile_dynamic(module: Module, facts: Facts, context: Context) -> DynamicGr
     written = module.functions
     state_type = facts.usages[written["step"].body.body].type
     first = evaluate(Evaluator(context), context, initial.body, {})
-    first.evaluator.require_fit(initial.body.body.at, first.result, state_type)
+    first.evaluator.fit(initial.body.body.at, first.result, state_type)
     domains = _reach(context, state_type, first.result)
 
     evaluator = Evaluator(context)

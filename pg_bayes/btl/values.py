@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pg_bayes.btl.diagrams import Diagram, Node
+from pg_bayes.btl.diagrams import Diagram, Node, leaves
 from pg_bayes.btl.network import Network
 from pg_bayes.btl.types import Type
 
@@ -69,9 +69,12 @@ def merge(network: Network, selector: Node, branches: Mapping[int, Symbolic | No
         return Both(first, second)
     if isinstance(some, Row):
         rows = {choice: row for choice, row in values.items() if isinstance(row, Row)}
+        longest = max([row.items for row in rows.values()], key=len)
+        padding = tuple([_constant_like(item) for item in longest])
+        padded = {choice: row.items + padding[len(row.items) :] for choice, row in rows.items()}
         items = [
-            merge(network, selector, {choice: _item(row, position) for choice, row in rows.items()})
-            for position in range(max(len(row.items) for row in rows.values()))
+            merge(network, selector, {choice: own[position] for choice, own in padded.items()})
+            for position in range(len(longest))
         ]
         lengths = {choice: row.length for choice, row in rows.items()}
         return Row(network.switch(selector, lengths), tuple(items))
@@ -92,5 +95,6 @@ def equal(network: Network, left: Symbolic, right: Symbolic) -> Diagram:
     return network.apply(operator.eq, scalar(left), scalar(right))
 
 
-def _item(row: Row, position: int) -> Symbolic | None:
-    return row.items[position] if position < len(row.items) else None
+def _constant_like(value: Symbolic) -> Symbolic:
+    """What stands past a list's end: it adds no possible value, and no randomness."""
+    return replace(value, {part: leaves(part)[0] for part in parts(value)})

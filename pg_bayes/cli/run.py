@@ -66,6 +66,7 @@ def run(
       pg-bayes run alarm.bif.gz --query PRESS --given HR=LOW,NORMAL --json
       pg-bayes run grass.btl --emit python > grass.py
     """
+    from pg_bayes.btl.graph import DynamicGraph
     from pg_bayes.btl.sources import read_file, runnable
 
     if as_json and emit:
@@ -85,6 +86,8 @@ def run(
         return
     answer = runnable(graph).infer(query, evidence)
     possible = {value: chance for value, chance in answer.items() if chance > 0}
+    if isinstance(graph, DynamicGraph) or graph.result:  # a network's values have their own order
+        possible = {value: possible[value] for value in sorted(possible, key=_natural)}
     if as_json:
         click.echo(json.dumps(possible))
     else:
@@ -126,6 +129,12 @@ def _split(text: str) -> list[str]:
         else:
             values[-1] += piece
     return [value.strip() for value in values]
+
+
+def _natural(value: str) -> list[int]:
+    """A key that orders a program's values by their numbers, with false before true."""
+    words = {"false": 0, "true": 1}
+    return [words[w] if w in words else int(w) for w in re.findall(r"-?\w+", value)]
 
 
 def _print_bars(title: str, distribution: Mapping[str, float]) -> None:
