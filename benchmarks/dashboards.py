@@ -22,11 +22,11 @@ def run(bench: Bench) -> None:
         database = bench.database(f"dashboards_{times}")
         for table, source in _TABLES.items():
             database.load(table, source, times if table in ("flights", "retail") else 1)
-        for table in ("flights", "retail"):
+        for table in _TABLES:
             database.train(table)
         with database.connect() as db:
             for row, (tag, _, query) in zip(rows, queries, strict=True):
-                row += _compare(db, query, tag == "model")
+                row += _compare(db, query, tag != "any")
     names = ["exact", "model", "times faster", "by default"]
     print_table(["query", *names, *(f"{name}, 10x" for name in names)], rows, "Dashboards, in ms")
 

@@ -32,6 +32,8 @@ def loaded(module_dsn):
 @pytest.fixture(scope="module", params=["4MB", "1MB"])
 def trained(loaded, module_dsn, request):
     exact = [train(module_dsn, t, max_size=request.param).exact for t in ("flights", "retail")]
+    for table in TABLES[1:]:
+        train(module_dsn, table)
     assert exact == [request.param == "4MB"] * 2
     return all(exact)
 
@@ -39,12 +41,12 @@ def trained(loaded, module_dsn, request):
 @pytest.mark.parametrize(("tag", "title", "query"), QUERIES, ids=[title for _, title, _ in QUERIES])
 def test_a_dashboards_query(loaded, trained, tag, title, query):
     expected = truth(loaded, query)
-    if tag == "model":
+    if tag != "any":
         assert {row["_source"] for row in modelled(loaded, query)} == {"model"}
     rows = aqp(loaded, query)
     if trained or rows[0]["_source"] == "exact":
         assert same_rows(values(rows), expected)
-        assert tag != "model" or not trained or rows[0]["_source"] == "model"
+        assert tag == "any" or not trained or rows[0]["_source"] == "model"
         return
     for position, name in enumerate(rows[0]):
         if name in rows[0]["_bounds"]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine import slab
-from pg_bayes.engine.factors import Codes
+from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
 from pg_bayes.engine.slab import ExpectedSlab, Slab, SlabPlan
@@ -75,9 +75,13 @@ class Inference:
         """The families that hold a column's states."""
         return self._holders[column]
 
+    def totals(self, column: int) -> Values:
+        """The rows of each of a column's states."""
+        return self.relations[min(self._holders[column])].totals[column]
+
     def share(self, column: int, allowed: Allowed) -> float:
         """The share of all rows that a selection on one column keeps."""
-        totals = self.relations[min(self._holders[column])].totals[column]
+        totals = self.totals(column)
         whole = allowed.mask is None and allowed.shares is None
         kept = (
             totals[allowed.start : allowed.stop].sum()

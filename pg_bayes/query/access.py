@@ -6,7 +6,7 @@ transaction has ended and the role and its settings are the same, and for a seco
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from time import monotonic
 from typing import Any
 
@@ -19,6 +19,7 @@ from pg_bayes.query.model import Model
 from pg_bayes.query.quick import Spellings
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database, array
+from pg_bayes.store.links import read_links
 
 MAX_MODELS = 16
 CHECK_SECONDS = 1.0
@@ -111,6 +112,7 @@ class Catalog:
         self.max_error: str | None = None
         self.relations = Memo(self.look_up)
         self.tables = Memo(self._access)
+        self.links = Memo(partial(read_links, db))
         self.checked: dict[Any, Any] = {}  # for whatever else rests on the same checks
 
     def refresh(self) -> None:
@@ -120,7 +122,7 @@ class Catalog:
             self._state, self._expiry = state, monotonic() + CHECK_SECONDS
             self.max_error = state[2]
             self._checked_built_ins = False
-            for cache in (self.relations, self.tables, self.checked):
+            for cache in (self.relations, self.tables, self.links, self.checked):
                 cache.clear()
 
     def require_built_in(self, functions: Iterable[str], operators: Iterable[str]) -> set[str]:

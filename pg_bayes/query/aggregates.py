@@ -75,7 +75,7 @@ def total(model: Model, question: Question) -> float | None:
 
 def _knows_each_row(model: Model, question: Question, expansion: linear.Expansion) -> bool:
     names = question._replace(aggregates=()).columns()
-    return model.inference.knows_each_row(
+    return model.knows_each_row(
         expansion.columns.union([model.domains[name].number for name in names])
     )
 

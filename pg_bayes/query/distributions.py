@@ -39,7 +39,7 @@ def spread(groups: Groups, aggregate: Aggregate) -> Estimate:
     if parcels.chances is not None:
         noise += (1 - parcels.chances) * (squares - (totals / rows).take(group)) ** 2
     noise, slack = groups.total(parcels, weights * noise), groups.slack(parcels)
-    widths = groups.model.calibration.widths("spread", parcels.sources, noise, rows)
+    widths = groups.model.widths("spread", parcels.sources, noise, rows)
     if slack is not None:
         widths = widths + np.where(slack > rows / 8, np.inf, 4 * slack * totals / rows)
     if not aggregate.function.endswith("_pop"):
@@ -171,7 +171,7 @@ class _Ladder:
         below = self._running(self.noise).take(value)
         above = add_up(self.groups, self.noise, len(total)) - below
         noise = (1 - fraction) ** 2 * below + fraction**2 * np.maximum(above, 0)
-        widths = self._groups.model.calibration.widths("rank", self._parcels.sources, noise, noise)
+        widths = self._groups.model.widths("rank", self._parcels.sources, noise, noise)
         widths = widths + add_up(self.groups, self.slack, len(total))
         low, high = self._reaching(before - widths), self._reaching(after + widths)
         # Many rows may share a value, and a bound without width would claim to know it.

@@ -61,6 +61,12 @@ class Domain:
         self.key = _unpadded if attribute.base_oid == _BPCHAR else _KEYS.get(column.kind, str)
 
     @cached_property
+    def distinct(self) -> float:
+        """About how many values it has."""
+        spans = self.column.spans
+        return self.null + (float((spans.distinct - 1).sum()) if spans else 0.0)
+
+    @cached_property
     def texts(self) -> list[str | None]:
         """Each state's value, or a span's lowest. NULL comes last, whether or not it occurs."""
         return [*self.column.values, None]

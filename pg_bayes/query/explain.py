@@ -8,6 +8,9 @@ from pg_bayes.errors import Error
 from pg_bayes.model.inference import Shape
 from pg_bayes.model.network import Network, View
 from pg_bayes.query.access import Access
+from pg_bayes.query.joins.joined import JoinedModel
+from pg_bayes.query.joins.passages import Passage
+from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.question import Aggregate, Query
 from pg_bayes.query.session import Session, is_refusal, require_within, run
 from pg_bayes.query.statement import check
@@ -42,6 +45,9 @@ def explain(session: Session, text: str) -> list[str]:
 
 def _details(access: Access, query: Query) -> Iterator[str]:
     model, question = access.model, query.question
+    if isinstance(model, JoinedModel):
+        yield from _join(model, model.root, model.passages())
+        return
     network = model.network
     yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
     if access.changes:
@@ -70,6 +76,19 @@ def _details(access: Access, query: Query) -> Iterator[str]:
         yield "Contraction: hidden, as your role cannot read all of the model's columns"
     if query.upper:
         yield "Then PostgreSQL finishes the query over the groups."
+
+
+def _join(model: JoinedModel, branch: Branch, passages: dict[int, Passage]) -> Iterator[str]:
+    """The tables, from the root down, and how the rows of each are matched with its parent's."""
+    member = model.members[branch.member]
+    line = f"Model: {member.table.name}, learned from {member.network.rows:,} rows"
+    if found := passages.get(branch.member):
+        how = "spans" if not found.measured else "a stored link" if found.chances else "each value"
+        own, keys = ", ".join(branch.own), ", ".join(branch.keys)
+        line += f"; {branch.kind} join of ({own}) = ({keys}) by {how}"
+    yield line
+    for child in branch.children:
+        yield from (f"  {line}" for line in _join(model, child, passages))
 
 
 def _families(access: Access, shape: Shape) -> frozenset[int]:

@@ -15,6 +15,7 @@ from pg_bayes.engine.factors import Codes, Sparse, Values, project
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.clipping import clipped
 from pg_bayes.query.filters import alternatives
+from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query
 from pg_bayes.query.session import Session
@@ -36,6 +37,8 @@ def export_btl(session: Session, text: str) -> str:
     session.catalog.refresh()
     statement = check(session.db, text)
     access, query = session.recognize(text) or session.understand(text, statement)
+    if isinstance(access.model, JoinedModel):
+        raise Unanswerable("a join is no BTL program", "Count the rows of one table.")
     access.require(set(access.model.network.names))  # the links say something of every column
     access.model.begin()
     return "\n".join(_program(clipped(access.model, query.question), query)) + "\n"

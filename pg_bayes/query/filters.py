@@ -95,7 +95,7 @@ def _meet(model: Model, left: list[Alternative], right: list[Alternative]) -> li
         for second in right:
             allowed = first.allowed | second.allowed
             for number in first.allowed.keys() & second.allowed.keys():
-                size = model.network.columns[number].size
+                size = model.size(number)
                 weights = first.allowed[number].weights(size), second.allowed[number].weights(size)
                 allowed[number] = Allowed.of(np.minimum(*weights))
             if all(allowed[number].stop for number in second.allowed):

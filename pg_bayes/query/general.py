@@ -2,36 +2,60 @@
 
 import re
 from functools import lru_cache
+from itertools import count
 
 from pg_bayes.errors import NoModel, TooLarge, Unanswerable
 from pg_bayes.query.access import Access, Catalog
+from pg_bayes.query.joins.assemble import assemble
 from pg_bayes.query.question import Query
 from pg_bayes.query.resolve import resolve
+from pg_bayes.query.sources import Sources
 from pg_bayes.query.statement import MAX_LENGTH, Statement, output_names
-from pg_bayes.query.syntax import Select, TableName, expressions, levels, select_sql, walk
+from pg_bayes.query.syntax import (
+    Join,
+    Select,
+    Source,
+    TableName,
+    all_expressions,
+    parts,
+    select_sql,
+    walk,
+)
 from pg_bayes.store.database import Database
 
 MAX_VIEWS = 12
+MAX_TABLES = 12
+MAX_PARTS = 64
 
 _WINDOW_NAME = re.compile(r"( OVER|Window:) \w+")
 
 
 def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Access, Query]:
     """The model that a query is about, and what it asks of it."""
-    select, oid = _through_views(db, catalog, _parse(statement.text), MAX_VIEWS)
-    access = catalog.tables[oid]
-    nodes = [n for level in levels(select) for expr in expressions(level) for n in walk(expr)]
-    aggregate_names = catalog.require_built_in(
-        (node.name for node in nodes if node.kind in ("call", "window_call")),
-        (node.name for node in nodes if node.kind == "operator"),
-    )
+    select = _through_views(db, catalog, _parse(statement.text))
+    tables = [part for part in parts(select) if isinstance(part, TableName)]
+    if len(tables) > MAX_TABLES:
+        raise TooLarge(f"the query joins more than {MAX_TABLES} tables")
+
+    def look_up(table: TableName) -> tuple[int, list[str]]:
+        oid = _relation(catalog, table)[0]
+        return oid, [attribute.name for attribute in catalog.tables[oid].model.table.attributes]
 
     def names_of(level: Select) -> list[str]:
         return statement.names if level is select else output_names(db, select_sql(level))
 
-    attributes = [attribute.name for attribute in access.model.table.attributes]
-    query = resolve(select, attributes, names_of, aggregate_names)
-    access.require(query.question.columns())
+    first, *_ = [look_up(table)[0] for table in tables]
+    nodes = [node for expr in all_expressions(select) for node in walk(expr)]
+    aggregate_names = catalog.require_built_in(
+        (node.name for node in nodes if node.kind in ("call", "window_call")),
+        (node.name for node in nodes if node.kind == "operator"),
+    )
+    sources = Sources(look_up, names_of, aggregate_names, several=len(tables) > 1)
+    access, query = catalog.tables[first], resolve(select, sources)
+    if len(tables) > 1:
+        access, query = assemble(catalog, sources.members, sources.names, query)
+    else:
+        access.require(query.question.columns())
     # Only if the server plans our reading as it plans the user's text has nothing been misread.
     if _plan(db, statement.text) != _plan(db, select_sql(select)):
         raise Unanswerable("part of this query, such as a MATERIALIZED CTE, is not covered")
@@ -47,24 +71,38 @@ def _parse(text: str) -> Select:
     return parse(text)
 
 
-def _through_views(
-    db: Database, catalog: Catalog, select: Select, views: int
-) -> tuple[Select, int]:
-    """The query with each view replaced by its definition, and the table under it all."""
-    source = select.source
-    if isinstance(source, TableName):
-        if not (found := catalog.relations[source.sql]):
-            raise NoModel(f"{source.sql} is not a table")
-        oid, kind, _ = found
+def _through_views(db: Database, catalog: Catalog, select: Select) -> Select:
+    """The query with each view replaced by its definition."""
+    met = count()
+
+    def expand(source: Source, depth: int) -> Source:
+        if next(met) > MAX_PARTS:
+            raise TooLarge(f"with its views, the query has more than {MAX_PARTS} parts")
+        if isinstance(source, Select):
+            return level(source, depth)
+        if isinstance(source, Join):
+            left, right = (item._replace(source=expand(item.source, depth)) for item in source[:2])
+            return source._replace(left=left, right=right)
+        assert isinstance(source, TableName)
+        oid, kind = _relation(catalog, source)
         if kind != "v":
-            return select, oid
-        if not views:
+            return source
+        if depth == MAX_VIEWS:
             raise TooLarge(f"views nest more than {MAX_VIEWS} deep")
         ((text,),) = db.rows("SELECT pg_catalog.pg_get_viewdef($1::pg_catalog.oid)", str(oid))
-        source, views = _parse(text.rstrip(";")), views - 1
-    assert isinstance(source, Select)
-    source, oid = _through_views(db, catalog, source, views)
-    return select._replace(source=source), oid
+        return level(_parse(text.rstrip(";")), depth + 1)
+
+    def level(inner: Select, depth: int) -> Select:
+        semis = tuple(semi._replace(select=level(semi.select, depth)) for semi in inner.semis)
+        return inner._replace(source=expand(inner.source, depth), semis=semis)
+
+    return level(select, 0)
+
+
+def _relation(catalog: Catalog, table: TableName) -> tuple[int, str]:
+    if not (found := catalog.relations[table.sql]):
+        raise NoModel(f"{table.sql} is not a table")
+    return found[:2]
 
 
 def _plan(db: Database, text: str) -> list[str]:

@@ -120,8 +120,9 @@ class Groups:
         noise = None
         if chances is not None and self.bounded:
             noise = without_dust(totals - self.total(parcels, rows * chances), totals)
-        widths = self.widths(parcels, "count", noise, noise, self.slack(parcels, doubt))
-        return Bounded.around(totals, widths, 0, self.model.network.rows)
+        doubted = None if noise is None else np.minimum(noise, totals)
+        widths = self.widths(parcels, "count", noise, doubted, self.slack(parcels, doubt))
+        return Bounded.around(totals, widths, 0, self.model.most_rows)
 
     def widths(
         self,
@@ -134,7 +135,7 @@ class Groups:
         """How far a total may be off, given its variance under the model, or None if not at all."""
         if noise is None or rows is None:
             return slack
-        widths = self.model.calibration.widths(kind, parcels.sources, noise, rows)
+        widths = self.model.widths(kind, parcels.sources, noise, rows)
         return widths if slack is None else widths + slack
 
     def classes(self) -> Sequence[Codes]:
@@ -229,7 +230,7 @@ class Groups:
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
         tally: Tally = self.model.tally(shape, allowed, asked, wanted)
-        exact = self.model.inference.knows_each_row(shape.columns)
+        exact = self.model.knows_each_row(shape.columns)
         means = dict(zip(measures, tally.means, strict=False))
         doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
         found = Parcels(

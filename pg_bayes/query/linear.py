@@ -181,7 +181,7 @@ def _estimate(
         kind = FLOAT8 if number.type in (FLOAT4, FLOAT8) else NUMERIC
         return Estimate(Bounded.around(totals, widths, number.low, number.high), taken, kind)
     kind = {INT2: INT8, INT4: INT8, INT8: NUMERIC}.get(number.type, number.type)
-    most = groups.model.network.rows
+    most = groups.model.most_rows
     least, greatest = min(number.low, 0) * most, max(number.high, 0) * most
     return Estimate(Bounded.around(totals, widths, least, greatest), taken, kind, number.scale)
 
@@ -191,7 +191,7 @@ def _check_precision(
 ) -> None:
     """Refuse an exact type's sum where floats would get digits of it wrong."""
     limit = 2.0 ** (46 if number.scale else 50) / 10 ** min(number.scale or 0, 100)
-    if max(-number.low, number.high) * groups.model.network.rows < limit:
+    if max(-number.low, number.high) * groups.model.most_rows < limit:
         return
     gross = groups.total(parcels, np.abs(weighted))
     doubtful = gross >= limit

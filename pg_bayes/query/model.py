@@ -14,7 +14,7 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import DamagedModel, TooLarge
-from pg_bayes.model.calibration import Calibration
+from pg_bayes.model.calibration import Calibration, Source
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
@@ -64,6 +64,7 @@ class Model:
         self.table = table
         self.inference = inference
         self.network = inference.network
+        self.most_rows = float(self.network.rows)
         self.calibration = Calibration(inference)
         self.domains = Memo(self._domain)
         self._for_statement: dict[Hashable, Any] = {}
@@ -73,7 +74,7 @@ class Model:
         self._for_ever: dict[Hashable, Any] = {}
         self.shapes: list[Shape] = []  # of this statement's contractions
         self._allowance, self._groups = [inf], [0]  # in lists, which variants share
-        self._passing = passing  # functions whose results do not outlast a statement
+        self.passing = passing  # functions whose results do not outlast a statement
 
     def begin(self, thrifty: bool = False) -> None:
         """Start on a statement. If `thrifty`, give up where the exact query would be quicker."""
@@ -83,6 +84,18 @@ class Model:
         self._groups[0] = 0
         self._for_statement.clear()
         self.shapes.clear()
+
+    def size(self, number: int) -> int:
+        """How many states a column has."""
+        return self.network.columns[number].size
+
+    def knows_each_row(self, columns: frozenset[int]) -> bool:
+        """Whether answers about some columns are exact."""
+        return self.inference.knows_each_row(columns)
+
+    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
+        """Half the width of each group's interval."""
+        return self.calibration.widths(kind, sources, noise, rows)
 
     def spend(self, count: int, items: str) -> None:
         """Account for groups or values that go through the server one by one."""
@@ -224,7 +237,7 @@ class Model:
             case "keyword":
                 return node.name not in ("NULL", "TRUE", "FALSE")
             case "call":
-                return node.name in self._passing
+                return node.name in self.passing
             case "cast" if node.name.startswith(("DATE", "TIME")):  # of a text that may spell 'now'
                 return bool(node.args[0].args) and not columns(node)
         return node.kind == "user_cast"

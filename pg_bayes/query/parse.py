@@ -1,6 +1,8 @@
 """From sqlglot's tree to ours. Any node or argument that is not named here is refused."""
 
 import re
+from functools import reduce
+from itertools import islice
 from typing import Any
 
 from sqlglot import exp
@@ -8,10 +10,10 @@ from sqlglot.expressions import Expr as Expression
 
 from pg_bayes.errors import TooLarge, Unanswerable
 from pg_bayes.query import syntax
-from pg_bayes.query.syntax import NULL, STAR, Expr, Select, TableName, form
+from pg_bayes.query.syntax import NULL, STAR, Expr, Item, Join, Select, Semi, TableName, form
 from pg_bayes.query.tokens import MASK, parse_tree
 
-MAX_LEVELS = 24
+MAX_PARTS = 32
 
 _OPERATORS: dict[type, str] = {
     exp.EQ: "=",
@@ -65,12 +67,11 @@ def parse(text: str) -> Select:
         select = _select(parse_tree(text), {})
     except RecursionError:
         raise TooLarge("the query nests too deeply") from None
-    found = syntax.levels(select)
-    if len(found) > MAX_LEVELS:
-        raise TooLarge(f"the query has more than {MAX_LEVELS} levels of subqueries")
-    for level in found:
-        for expr in syntax.expressions(level):
-            syntax.require_modest(expr)
+    # A CTE that is used twice is there twice, so this count can double at every level.
+    if len(list(islice(syntax.parts(select), MAX_PARTS + 1))) > MAX_PARTS:
+        raise TooLarge(f"the query has more than {MAX_PARTS} tables, joins and subqueries")
+    for expr in syntax.all_expressions(select):
+        syntax.require_modest(expr)
     return select
 
 
@@ -79,10 +80,9 @@ def _select(node: Expression, tables: Tables) -> Select:
         return _select(_take(node, "this")[0], tables)
     if not isinstance(node, exp.Select) or not node.args.get("from_"):
         raise Unanswerable("the query does not select from a table")
-    names = "with_ from_ expressions where group having distinct order limit offset windows"
-    with_, from_, outputs, where, group, having, distinct, order, limit, offset, windows = _take(
-        node, *names.split()
-    )
+    names = "with_ from_ joins expressions where group having distinct order limit offset windows"
+    with_, from_, joins, outputs, where, *rest = _take(node, *names.split())
+    group, having, distinct, order, limit, offset, windows = rest
     for cte in _take(with_, "expressions")[0] if with_ else ():
         body, alias, _ = _take(cte, "this", "alias", "materialized")
         name, renames = _alias(alias)
@@ -90,6 +90,9 @@ def _select(node: Expression, tables: Tables) -> Select:
     if distinct:
         _take(distinct)
     reader = _Reader({_name(window.this): window for window in windows or ()})
+    conditions = _conjuncts(where.this) if where else []
+    semis = [_semi(condition, reader, tables) for condition in conditions]
+    plain = [reader.read(c) for c, semi in zip(conditions, semis, strict=True) if not semi]
     return Select(
         tuple(
             (reader.read(e.this), _name(e.args["alias"]))
@@ -97,8 +100,9 @@ def _select(node: Expression, tables: Tables) -> Select:
             else (reader.read(e), None)
             for e in outputs
         ),
-        *_source(_take(from_, "this")[0], tables),
-        where=where and reader.read(where.this),
+        *_joined(_item(_take(from_, "this")[0], tables), joins or [], tables),
+        where=syntax.both(*plain),
+        semis=tuple(filter(None, semis)),
         groups=reader.read_all(*_take(group, "expressions")) if group else (),
         having=having and reader.read(having.this),
         distinct=bool(distinct),
@@ -108,19 +112,56 @@ def _select(node: Expression, tables: Tables) -> Select:
     )
 
 
-def _source(node: Expression, tables: Tables) -> tuple[Select | TableName, str, tuple[str, ...]]:
+def _conjuncts(node: Expression) -> list[Expression]:
+    node = node.unnest() if isinstance(node, exp.Paren) else node
+    if not isinstance(node, exp.And):
+        return [node]
+    return [part for operand in node.flatten(unnest=False) for part in _conjuncts(operand)]
+
+
+def _semi(node: Expression, reader: "_Reader", tables: Tables) -> Semi | None:
+    negated = isinstance(node, exp.Not)
+    node = node.this.unnest() if negated else node
+    if isinstance(node, exp.Exists):
+        return Semi(_select(_take(node, "this")[0], tables), None, negated)
+    if isinstance(node, exp.In) and node.args.get("query"):
+        subject, query = _take(node, "this", "query")
+        return Semi(_select(query, tables), reader.read(subject), negated)
+    return None
+
+
+def _joined(first: Item, joins: list[Expression], tables: Tables) -> Item:
+    """A JOIN binds more tightly than a comma."""
+    items = [first]
+    for join in joins:
+        right, side, kind, on, using = _take(join, "this", "side", "kind", "on", "using")
+        if side not in (None, "", "LEFT") or kind not in (None, "", "INNER", "OUTER", "CROSS"):
+            raise Unanswerable(f"models do not cover a {side or kind} JOIN")
+        items.append(_item(right, tables))
+        if kind or side or on or using:
+            name = "LEFT JOIN" if side else "CROSS JOIN" if kind == "CROSS" else "JOIN"
+            condition, shared = on and _Reader({}).read(on), tuple(map(_name, using or ()))
+            items[-2:] = [Item(Join(items[-2], items[-1], name, condition, shared))]
+    return reduce(lambda left, right: Item(Join(left, right, ",")), items)
+
+
+def _item(node: Expression, tables: Tables) -> Item:
+    joins = node.args.get("joins") or []
     if isinstance(node, exp.Subquery):
-        body, alias = _take(node, "this", "alias")
-        return _select(body, tables), *(_alias(alias) if alias else ("subquery", ()))
+        body, alias, _ = _take(node, "this", "alias", "joins")
+        if not alias and isinstance(body, exp.Table | exp.Subquery):  # a join in parentheses
+            return _joined(_item(body, tables), joins, tables)
+        item = Item(_select(body, tables), *(_alias(alias) if alias else ("subquery", ())))
+        return _joined(item, joins, tables)
     if not isinstance(node, exp.Table):
         raise _refusal(node)
-    *path, alias = _take(node, "catalog", "db", "this", "alias")
+    *path, alias, _ = _take(node, "catalog", "db", "this", "alias", "joins")
     parts = tuple(_name(part) for part in path if part)
     name, renames = _alias(alias) if alias else (parts[-1], ())
     if len(parts) == 1 and parts[0] in tables:
         body, declared = tables[parts[0]]
-        return body, name, renames + declared[len(renames) :]
-    return TableName(parts), name, renames
+        return _joined(Item(body, name, renames + declared[len(renames) :]), joins, tables)
+    return _joined(Item(TableName(parts), name, renames), joins, tables)
 
 
 class _Reader:
@@ -160,7 +201,8 @@ class _Reader:
             case exp.Column():
                 this, table, *_ = _take(node, "this", "table", "db", "catalog")
                 if isinstance(this, exp.Star):
-                    return self.read(this)
+                    _take(this)
+                    return Expr("star", "", (Expr("name", _name(table)),))
                 return Expr("column", _name(this), (Expr("name", _name(table)),) if table else ())
             case exp.Literal() | exp.RawString() | exp.ByteString():
                 return Expr("number" if node.is_number else "string", node.this)
@@ -305,7 +347,7 @@ def _take(node: Expression, *names: str) -> list[Any]:
     """A node's arguments of these names, if it has no others."""
     for name, value in node.args.items():
         if value and name not in names:
-            clause = {"joins": "a join", "query": "a subquery", "on": "DISTINCT ON"}.get(
+            clause = {"query": "a subquery", "on": "DISTINCT ON"}.get(
                 name, name.rstrip("_").upper()
             )
             raise Unanswerable(f"models do not cover {clause} here")

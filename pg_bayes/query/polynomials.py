@@ -83,7 +83,7 @@ def indicator(model: Model, condition: Expr, wanted: bool = True) -> list[Term]:
     for allowed, joint in alternatives(model, condition, wanted):
         if joint:
             raise NotPolynomial
-        shares = {n: part.weights(model.network.columns[n].size) for n, part in allowed.items()}
+        shares = {n: part.weights(model.size(n)) for n, part in allowed.items()}
         terms.append(Term(1.0, shares, {}))
     return terms
 

@@ -5,7 +5,7 @@ not understand as PostgreSQL would.
 """
 
 import re
-from datetime import date
+from datetime import datetime
 from decimal import Decimal
 from math import isfinite
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from pg_bayes.query.syntax import COMPARISONS, NULL, Expr, columns, sql
 Stretches = list[tuple[float, float]]
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<>": "<>"}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d( (?:[01]\d|2[0-3]):\d\d:\d\d)?", re.ASCII)
 _EXACT_TYPES = {20, 21, 23, 1700}
 _FLOAT_TYPES = {700, 701}
 _FLOATS = {Kind.REAL, Kind.DOUBLE}
@@ -160,6 +160,8 @@ def _key(model: Model, domain: Domain, constant: Expr) -> Any:
 
 def _literal(domain: Domain, constant: Expr) -> Any:
     """The key of a literal that needs no help from the server."""
+    if constant[:2] == ("cast", domain.kind.upper()) and domain.kind in _LOCAL_TIMES:
+        constant = constant.args[0]
     kind, text = domain.kind, constant.name
     if constant.kind == "number" and kind in NUMBERS and len(text) < 40 and "e" not in text.lower():
         if kind in _FLOATS:
@@ -169,12 +171,12 @@ def _literal(domain: Domain, constant: Expr) -> Any:
         return None
     if domain.compares_bytes:
         return domain.key(text)
-    if kind in _LOCAL_TIMES and _ISO_DATE.fullmatch(text):
+    if kind in _LOCAL_TIMES and (found := _ISO_TIME.fullmatch(text)):
         try:
-            date.fromisoformat(text)
+            datetime.fromisoformat(text)
         except ValueError:
             return None
-        return text if kind == Kind.DATE else text + " 00:00:00"
+        return text[:10] if kind == Kind.DATE else text + " 00:00:00" * (not found[1])
     return None
 
 

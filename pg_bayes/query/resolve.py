@@ -1,63 +1,40 @@
 """From a parsed query to a question: views, subqueries and names are worked out here."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import combinations, product
 
 from pg_bayes.errors import TooLarge, Unanswerable
 from pg_bayes.query.question import LINEAR, RANKED, SPREADS, Aggregate, Query, Question
+from pg_bayes.query.sources import Scope, Sources
 from pg_bayes.query.syntax import (
     STAR,
     Expr,
     Select,
-    both,
-    column,
     columns,
-    expressions,
     form,
     levels,
     replace,
-    require_modest,
     walk,
 )
 
 MAX_GROUPING_SETS = 64
 
-Scope = Mapping[str, Expr]
 
-
-def resolve(
-    select: Select,
-    table_columns: list[str],
-    names_of: Callable[[Select], list[str]],
-    aggregate_names: set[str],
-) -> Query:
-    """Find the first level that aggregates, and merge the levels below it into its question."""
-    inputs = [(name, column(name)) for name in table_columns]
-    where = None
-    pending = levels(select)
-    while pending:
-        level = pending.pop(0)
-        inputs = [
-            *zip(level.renames, (e for _, e in inputs), strict=False),
-            *inputs[len(level.renames) :],
-        ]
-        scope = dict(inputs)
-        where = both(where, level.where and _bind(level.where, scope))
-        outputs = [
-            bound
-            for expr, _ in level.outputs
-            for bound in ([e for _, e in inputs] if expr == STAR else [_bind(expr, scope)])
-        ]
-        names = names_of(level)
-        nodes = [node for expr in expressions(level) for node in walk(expr)]
-        calls = any(node.kind == "call" and node.name in aggregate_names for node in nodes)
-        if calls or level.groups or level.having or level.distinct:
-            block = _Block(level, scope, outputs, names, aggregate_names, calls)
-            return _wrap(block.query(where), pending, names_of, aggregate_names)
-        if level.limit or level.offset or any(node.kind == "window" for node in nodes):
-            break
-        inputs = [(name, _typed(expr)) for name, expr in zip(names, outputs, strict=True)]
-    raise Unanswerable("the query needs single rows, and a model knows only aggregates")
+def resolve(select: Select, sources: Sources) -> Query:
+    """Find the first level that aggregates, and merge all that is below it into its question."""
+    found = levels(select)
+    first = next((number for number, level in enumerate(found) if sources.groups(level)), None)
+    if first is None:
+        raise Unanswerable("the query needs single rows, and a model knows only aggregates")
+    level, *outer = found[first:]
+    if any(above.semis for above in outer):
+        raise Unanswerable("models do not cover a subquery above the aggregates")
+    scope, where = sources.enter(level)
+    names, aggregate_names = sources.names_of(level), sources.aggregate_names
+    block = _Block(
+        level, scope, scope.outputs(level), names, aggregate_names, sources.aggregates(level)
+    )
+    return _wrap(block.query(where), outer, sources.names_of, aggregate_names)
 
 
 class _Block:
@@ -97,7 +74,7 @@ class _Block:
             tuple(zip(outputs, self.names, strict=True)),
             "",
             "groups",
-            where=level.having and self._lift(_bind(level.having, self.scope)),
+            where=level.having and self._lift(self.scope.bind(level.having)),
             distinct=level.distinct,
             order=tuple(filter(None, map(self._order, level.order))),
             limit=level.limit,
@@ -128,16 +105,16 @@ class _Block:
         # In GROUP BY a name means an input column first, and in ORDER BY an output.
         if expr.kind == "number":
             return self.outputs[int(expr.name) - 1]
-        if expr.kind == "column" and expr.name not in self.scope and self._names_output(expr):
+        if expr.kind == "column" and not self.scope.find(expr) and self._names_output(expr):
             return self.outputs[self.names.index(expr.name)]
-        return _bind(expr, self.scope)
+        return self.scope.bind(expr)
 
     def _order(self, item: Expr) -> Expr | None:
         (expr,) = item.args
         if self._names_output(expr):
             expr = Expr("number", str(self.names.index(expr.name) + 1))
         elif expr.kind != "number":
-            expr = self._lift(_bind(expr, self.scope))
+            expr = self._lift(self.scope.bind(expr))
             if expr.kind == "number":
                 return None  # a constant from a subquery, which would pass for a position
         return item._replace(args=(expr,))
@@ -193,7 +170,7 @@ def _aggregate(node: Expr) -> Aggregate:
     if order:
         descending = order.name.startswith("DESC")
         return Aggregate(node.name, order.args[0], condition, False, argument, descending)
-    if any(part.kind == "list" for part in walk(argument)):
+    if argument != STAR and any(part.kind in ("list", "star") for part in walk(argument)):
         raise Unanswerable("models do not cover an aggregate of rows")
     if argument.kind != "distinct":
         return Aggregate(node.name, None if argument == STAR else argument, condition)
@@ -217,7 +194,7 @@ def _wrap(
         flags: list[bool] = []
         for expr, _ in level.outputs:
             nodes = list(walk(expr))
-            if expr == STAR:
+            if expr.kind == "star":
                 flags += estimated
             elif not columns(expr) <= set(names):
                 raise Unanswerable("models do not cover a reference to a whole row")
@@ -234,25 +211,6 @@ def _wrap(
     ):
         return Query(question, names, query.outputs)
     return Query(question, names, query.outputs, upper, estimated)
-
-
-def _bind(expr: Expr, scope: Scope) -> Expr:
-    """Express something in the table's own columns."""
-
-    def rule(node: Expr) -> Expr | None:
-        if node.kind == "column" and node.name not in scope:
-            raise Unanswerable(f'"{node.name}" is not a column of the table')
-        return scope[node.name] if node.kind == "column" else None
-
-    bound = replace(expr, rule)
-    require_modest(bound)  # subqueries that each use a column twice double it at every level
-    return bound
-
-
-def _typed(expr: Expr) -> Expr:
-    """A literal that leaves a subquery has become text."""
-    untyped = expr.kind == "string" or expr == Expr("keyword", "NULL")
-    return Expr("cast", "TEXT", (expr,)) if untyped else expr
 
 
 def _capped(sets: Iterator[tuple[Expr, ...]]) -> list[tuple[Expr, ...]]:

@@ -12,6 +12,7 @@ from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
 from pg_bayes.query.freshness import nothing_known, require_all_groups, require_current, widen
 from pg_bayes.query.general import understand
+from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
@@ -141,6 +142,8 @@ class Session:
         access, query = self.catalog.checked.get(call) or self.understand(
             call, self._statement(call)
         )
+        if access.changes and isinstance(access.model, JoinedModel):
+            raise nothing_known(access.model)
         if query.upper or query.outputs != (Expr("aggregate", "0"),) or query.question.keys:
             raise Unanswerable("this is not one aggregate of a table's rows")
         return access, query.question

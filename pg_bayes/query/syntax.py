@@ -35,11 +35,37 @@ class TableName(NamedTuple):
         return ".".join(map(identifier, self.parts))
 
 
+class Item(NamedTuple):
+    """One side of a join."""
+
+    source: "Source"
+    alias: str = ""
+    renames: tuple[str, ...] = ()
+
+
+class Join(NamedTuple):
+    """`kind` is a comma, CROSS JOIN, JOIN or LEFT JOIN."""
+
+    left: Item
+    right: Item
+    kind: str
+    on: Expr | None = None
+    using: tuple[str, ...] = ()
+
+
+class Semi(NamedTuple):
+    """A condition of WHERE that is an EXISTS, or with a `subject` an IN."""
+
+    select: "Select"
+    subject: Expr | None
+    negated: bool
+
+
 class Select(NamedTuple):
     """One level of a query, over a table or over the next level."""
 
     outputs: tuple[tuple[Expr, str | None], ...]
-    source: "Select | TableName | str"  # a string is finished SQL
+    source: "Source"
     alias: str
     renames: tuple[str, ...] = ()
     where: Expr | None = None
@@ -49,6 +75,10 @@ class Select(NamedTuple):
     order: tuple[Expr, ...] = ()
     limit: Expr | None = None
     offset: Expr | None = None
+    semis: tuple[Semi, ...] = ()
+
+
+Source = Select | TableName | Join | str  # a string is finished SQL
 
 
 NULL = Expr("keyword", "NULL")
@@ -119,6 +149,27 @@ def levels(select: Select) -> list[Select]:
     return [*levels(select.source), select] if isinstance(select.source, Select) else [select]
 
 
+def parts(source: Source) -> Iterator[Source]:
+    """A query, and all the subqueries, joins and tables in it."""
+    yield source
+    if isinstance(source, Select):
+        for inner in (source.source, *(semi.select for semi in source.semis)):
+            yield from parts(inner)
+    elif isinstance(source, Join):
+        for item in (source.left, source.right):
+            yield from parts(item.source)
+
+
+def all_expressions(select: Select) -> Iterator[Expr]:
+    """The expressions of all its parts."""
+    for part in parts(select):
+        if isinstance(part, Select):
+            yield from expressions(part)
+            yield from (semi.subject for semi in part.semis if semi.subject)
+        elif isinstance(part, Join) and part.on:
+            yield part.on
+
+
 def expressions(select: Select) -> Iterator[Expr]:
     """The expressions of one level."""
     yield from (expr for expr, _ in select.outputs)
@@ -138,7 +189,7 @@ def sql(expr: Expr) -> str:
         case "number" | "keyword":
             return f"({name})" if name.startswith("-") else name
         case "star":
-            return "*"
+            return ".".join([*args, "*"])
         case "operator":
             return f"({args[0]} {name} {args[1]})"
         case "and" | "or":
@@ -168,16 +219,14 @@ def sql(expr: Expr) -> str:
 def select_sql(select: Select) -> str:
     """Spell a query."""
     outputs = (sql(e) + (f" AS {identifier(name)}" if name else "") for e, name in select.outputs)
-    source = select.source
-    if isinstance(source, Select):
-        source = f"({select_sql(source)})"
-    elif isinstance(source, TableName):
-        source = source.sql
-    renames = ", ".join(map(identifier, select.renames))
+    conditions = [sql(select.where)] if select.where else []
+    for inner, subject, negated in select.semis:
+        test = f"{sql(subject)} IN" if subject else "EXISTS"
+        conditions.append(f"({'NOT ' * negated}{test} ({select_sql(inner)}))")
     clauses = [
         ("SELECT DISTINCT" if select.distinct else "SELECT", ", ".join(outputs)),
-        ("FROM", f"{source} AS {identifier(select.alias)}" + (renames and f" ({renames})")),
-        ("WHERE", select.where and sql(select.where)),
+        ("FROM", _item_sql(Item(select.source, select.alias, select.renames))),
+        ("WHERE", " AND ".join(conditions)),
         ("GROUP BY", ", ".join(map(sql, select.groups))),
         ("HAVING", select.having and sql(select.having)),
         ("ORDER BY", ", ".join(map(sql, select.order))),
@@ -185,3 +234,18 @@ def select_sql(select: Select) -> str:
         ("OFFSET", select.offset and sql(select.offset)),
     ]
     return " ".join(f"{keyword} {text}" for keyword, text in clauses if text)
+
+
+def _item_sql(item: Item) -> str:
+    source = item.source
+    if isinstance(source, Join):
+        text = f"{_item_sql(source.left)} {source.kind} {_item_sql(source.right)}"
+        text += f" ON {sql(source.on)}" if source.on else ""
+        text += f" USING ({', '.join(map(identifier, source.using))})" if source.using else ""
+        return text if source.kind == "," else f"({text})"
+    if isinstance(source, Select):
+        source = f"({select_sql(source)})"
+    elif isinstance(source, TableName):
+        source = source.sql
+    renames = ", ".join(map(identifier, item.renames))
+    return f"{source} AS {identifier(item.alias)}" + (renames and f" ({renames})")

@@ -10,6 +10,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from pg_bayes.errors import TooLarge, Unanswerable
 
 MAX_NESTING = 24
+MAX_JOINS = 12
 # The compiled parser recurses on the C stack, where going too deep would end the backend.
 MAX_OPERATORS = 400
 # Marks a function's name or an interval's text, so that sqlglot keeps it as it is.
@@ -31,8 +32,7 @@ _FLAT = {
     *(TokenType.COMMA, TokenType.DOT, TokenType.ALIAS, TokenType.AND, TokenType.OR, TokenType.EQ),
     *(TokenType.WHEN, TokenType.THEN),
 }
-_SEVERAL_SOURCES = {
-    TokenType.JOIN: "a join",
+_SET_OPERATIONS = {
     TokenType.UNION: "UNION",
     TokenType.INTERSECT: "INTERSECT",
     TokenType.EXCEPT: "EXCEPT",
@@ -74,12 +74,15 @@ def parse_tree(text: str) -> Expression:
 
 def _check_limits(tokens: list[Token]) -> None:
     kinds = [token.token_type for token in tokens]
-    depth = operators = 0
+    depth = operators = joins = 0
     for kind, following in zip(kinds, [*kinds[1:], None], strict=True):
-        if kind in _SEVERAL_SOURCES:
-            raise Unanswerable(f"models do not cover {_SEVERAL_SOURCES[kind]}")
+        if kind in _SET_OPERATIONS:
+            raise Unanswerable(f"models do not cover {_SET_OPERATIONS[kind]}")
         depth += (kind in _OPENING) - (kind in _CLOSING)
         operators += kind not in _FLAT and (kind, following) != (TokenType.DASH, TokenType.NUMBER)
+        joins += kind == TokenType.JOIN
+        if joins > MAX_JOINS:
+            raise TooLarge(f"the query has more than {MAX_JOINS} joins")
         if depth > MAX_NESTING:
             raise TooLarge(f"the query nests more than {MAX_NESTING} deep")
         if operators > MAX_OPERATORS:

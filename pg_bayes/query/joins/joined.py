@@ -1,0 +1,185 @@
+"""Several tables' models as the model of their join, so that all else asks it as it asks one."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+
+from pg_bayes.engine.factors import Values
+from pg_bayes.engine.relation import Allowed
+from pg_bayes.engine.tree import Key, Measure, Tally
+from pg_bayes.errors import Unanswerable
+from pg_bayes.model.calibration import DEFAULT_FACTOR, Source
+from pg_bayes.model.inference import Shape
+from pg_bayes.query.domain import Domain
+from pg_bayes.query.filters import alternatives
+from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
+from pg_bayes.query.joins.passages import Passage, passage
+from pg_bayes.query.joins.tree import Branch, Column
+from pg_bayes.query.model import Model
+from pg_bayes.query.syntax import columns
+from pg_bayes.store.links import Bridge, Link
+
+T = TypeVar("T")
+
+STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns
+
+
+class Passages:
+    """The passages between some tables, each made once for as long as their models last."""
+
+    def __init__(self, models: Mapping[int, Model], links: Sequence[Link]) -> None:
+        self._models = models
+        self._links = [*links, *map(_turned, links)]
+
+    def between(self, parent: int, branch: Branch, used: bool) -> Passage:
+        child, above = self._models[branch.member], self._models[parent]
+        sides = child.table.oid, above.table.oid, sorted(zip(branch.own, branch.keys, strict=True))
+        link = next((link for link in self._links if _sides(link) == sides), None)
+        own = [child.domains[name] for name in branch.own]
+        keys = [above.domains[name] for name in branch.keys]
+        key = ("passage", above.inference, branch.own, branch.keys, used, link and link.rows)
+        return child.remember(key, [], lambda: passage(child, own, above, keys, link, used))
+
+
+class JoinedModel(Model):
+    """Its `table`, `network` and `inference` are those of the root, the largest inner table."""
+
+    def __init__(
+        self, models: list[Model], names: Mapping[str, Column], root: Branch, links: Sequence[Link]
+    ) -> None:
+        first = models[root.member]
+        super().__init__(first.db, first.table, first.inference, first.passing)
+        self.members = models
+        self.root = root
+        self.most_rows = prod(float(max(model.network.rows, 1)) for model in models)
+        self._names = names
+        self._passages = Passages(dict(enumerate(models)), links)
+        self._branches = {root.member: (root.member, root)}
+        self._nullable: set[int] = set()
+        self._index(root)
+        self._sizes: dict[int, int] = {}
+        self._sources: dict[Shape, tuple[list[tuple[Model, Source]], float]] = {}
+
+    def begin(self, thrifty: bool = False) -> None:
+        super().begin(thrifty)
+        self._sources.clear()
+        for model in self.members:
+            model.begin(thrifty)
+
+    def size(self, number: int) -> int:
+        return self._sizes[number]
+
+    def passages(self, wanted: frozenset[int] = frozenset()) -> dict[int, Passage]:
+        """Each member's passage to its parent, for a question about some columns."""
+        return {
+            member: self._passage(wanted, parent, branch)
+            for member, (parent, branch) in self._branches.items()
+            if branch is not self.root
+        }
+
+    def knows_each_row(self, columns: frozenset[int]) -> bool:
+        wanted = columns.union(*(self._needs(*pair) for pair in self._branches.values()))
+        return all(
+            model.knows_each_row(frozenset(n % STRIDE for n in wanted if n // STRIDE == member))
+            for member, model in enumerate(self.members)
+        )
+
+    def tally(
+        self,
+        shape: Shape,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: Sequence[Measure],
+    ) -> Tally:
+        requests = {
+            member: Request(
+                model,
+                _local(member, allowed),
+                {
+                    number: key._replace(index_=key.index_ % STRIDE)
+                    for number, key in enumerate(keys)
+                    if key.index_ // STRIDE == member
+                },
+                [_local(member, measure.vectors) for measure in measures],
+                self._options(member),
+            )
+            for member, model in enumerate(self.members)
+        }
+        exact = self.knows_each_row(shape.columns)
+        contraction = Contraction(requests, partial(self._passage, shape.columns), not exact)
+        flow = contraction.flow(self.root)
+        bias = max(found.bias for found in self.passages(shape.columns).values())
+        self._sources[shape] = contraction.sources, bias
+        kept = flow.values[ROWS].nonzero()[0]
+        values = flow.values if len(kept) == flow.cells else flow.values.take(kept, 1)
+        codes = [flow.codes[flow.indices.index(n)].take(kept) for n in range(len(keys))]
+        rows = values[ROWS]
+        # Rows that err together have more noise than single ones can, and so a chance below zero.
+        chances = None if exact else 1 - values[NOISE] / rows
+        return Tally(codes, rows, chances, list(values[SUMS:] / rows))
+
+    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
+        """The widest that any member or passage calls for."""
+        found = [self._sources[shape] for shape, _ in sources]
+        bias = max((bias for _, bias in found), default=0.0)
+        widths: Values = DEFAULT_FACTOR * np.sqrt(noise * (1 + bias * rows))
+        for model, source in (pair for own, _ in found for pair in own):
+            widths = np.maximum(widths, model.widths(kind, [source], noise, rows))
+        return widths
+
+    def _index(self, branch: Branch) -> None:
+        for child in branch.children:
+            self._branches[child.member] = branch.member, child
+            self._nullable.update(child.members() if child.kind == "left" else ())
+            self._index(child)
+
+    def _needs(self, parent: int, branch: Branch) -> set[int]:
+        """The columns of a link and of its condition."""
+        own = self._numbers(branch.member, branch.own) | self._numbers(parent, branch.keys)
+        names = columns(branch.condition) if branch.condition else ()
+        return own | {self.domains[name].number for name in names}
+
+    def _numbers(self, member: int, names: Sequence[str]) -> set[int]:
+        return {member * STRIDE + self.members[member].domains[name].number for name in names}
+
+    def _passage(self, wanted: frozenset[int], parent: int, branch: Branch) -> Passage:
+        others = (self._needs(*pair) for pair in self._branches.values() if pair[1] is not branch)
+        key = self._numbers(branch.member, branch.own) | self._numbers(parent, branch.keys)
+        conditions = self._needs(parent, branch._replace(own=(), keys=()))
+        used = not key.isdisjoint(wanted.union(conditions, *others))
+        return self._passages.between(parent, branch, used)
+
+    def _options(self, member: int) -> list[dict[int, Allowed]]:
+        found = alternatives(self, self._branches[member][1].condition)
+        if any(part.joint for part in found):
+            raise Unanswerable("models do not cover two columns compared in ON or in a subquery")
+        return [_local(member, self.within_clips(part.allowed)) for part in found]
+
+    def _domain(self, name: str) -> Domain:
+        member, own = self._names[name]
+        domain = self.members[member].domains[own]
+        if member in self._nullable and not domain.column.has_null:
+            domain = Domain(domain.number, replace(domain.column, has_null=True), domain.attribute)
+        domain = copy(domain)
+        domain.name, domain.number = name, member * STRIDE + domain.number
+        self._sizes[domain.number] = domain.size
+        return domain
+
+
+def _local(member: int, items: Mapping[int, T]) -> dict[int, T]:
+    return {number % STRIDE: item for number, item in items.items() if number // STRIDE == member}
+
+
+def _sides(link: Link) -> tuple[int, int, list[tuple[str, str]]]:
+    return link.left, link.right, sorted(zip(link.left_columns, link.right_columns, strict=True))
+
+
+def _turned(link: Link) -> Link:
+    bridge = link.bridge and Bridge(link.bridge.right, link.bridge.left, link.bridge.counts.T)
+    columns = link.right_columns, link.left_columns
+    return Link(link.right, link.left, *columns, link.rows, link.bias, bridge)

@@ -1,0 +1,220 @@
+"""Joins: PostgreSQL's own answers on tables held exactly, and bounds that hold on others."""
+
+import os
+import random
+
+import numpy as np
+import psycopg
+import pytest
+from answers import aqp, assert_exact_from_model, modelled, same_rows, train, truth, values
+from psycopg import errors
+
+import pg_bayes
+from pg_bayes.query.joins.counter import JoinCounter
+from pg_bayes.query.quick import condition
+
+SMALL = """
+SELECT setseed(0.2);
+CREATE TABLE a AS SELECT nullif((random() * 9)::int, 4) AS k, 'x' || (random() * 3)::int AS s,
+    (random() * 5)::int AS v, n AS id FROM generate_series(1, 60) n;
+CREATE TABLE b AS SELECT nullif((random() * 12)::int8, 7) AS k, 'x' || (random() * 4)::int AS s,
+    nullif((random() * 4)::int, 1) * 1.5 AS v, n AS id FROM generate_series(1, 25) n;
+CREATE TABLE c AS SELECT n AS k, ('x' || n % 3)::varchar AS s, n % 4 AS v, n + 2 AS id
+    FROM generate_series(0, 7) n;
+CREATE TABLE d AS SELECT * FROM c WHERE false;
+CREATE VIEW ac AS SELECT a.k, c.s, a.v, c.id FROM a JOIN c USING (k) WHERE c.v > 0;
+"""
+
+
+@pytest.fixture(scope="module")
+def small(module_dsn):
+    with psycopg.connect(module_dsn, autocommit=True) as db:
+        db.execute(SMALL)
+        for table in "abcd":
+            train(module_dsn, table)
+        yield db
+
+
+def random_join(draw):
+    pick = draw.choice
+    names, source, conditions = ["t0"], f"{pick(['a', 'b', 'c', 'ac'])} t0", []
+
+    def test(name):
+        forms = [
+            "{}.v > 1",
+            "{}.s <> 'x1'",
+            "{}.k IS NULL",
+            "coalesce({}.v, 0) < 3",
+            "{}.id % 2 = 0",
+        ]
+        return pick(forms).format(name)
+
+    def key(name, other):
+        pairs = pick([["k"], ["k"], ["s"], ["k", "s"], ["id"]])
+        return " AND ".join(
+            f"{name}.{c} = {other}.{pick([c, c, 'k']) if c == 'id' else c}" for c in pairs
+        )
+
+    for number in range(1, pick([2, 2, 3, 4])):
+        name, table = f"t{number}", pick("aabbccd")
+        on = key(name, pick(names)) + pick(["", "", f" AND {test(name)}"])
+        kind = pick(["JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "EXISTS", "NOT EXISTS", "IN"])
+        if kind == "IN":
+            conditions.append(
+                f"{pick(names)}.k IN (SELECT k FROM {table} {name} WHERE {test(name)})"
+            )
+        elif "EXISTS" in kind:
+            conditions.append(f"{kind} (SELECT 1 FROM {table} {name} WHERE {on})")
+        else:
+            source += f" {kind} {table} {name} ON {on}"
+            names.append(name)
+    for _ in range(pick([0, 1, 2])):
+        x, y = pick(names), pick(names)
+        conditions.append(
+            pick(
+                [
+                    test(x),
+                    test(x),
+                    f"({test(x)} OR {test(y)})",
+                    f"{x}.v <= {y}.id",
+                    f"{x}.s = {y}.s",
+                ]
+            )
+        )
+    keys = list({f"{pick(names)}.{pick('ksv')}": 0 for _ in range(pick([0, 1, 1, 2]))})
+    forms = ["count(*)", "count({}.k)", "sum({}.v)", "avg({}.v)", "sum({}.v * {}.id)", "max({}.s)"]
+    forms += [
+        "count(DISTINCT {}.k)",
+        "sum(coalesce({}.v, 9) - {}.k)",
+        "count(*) FILTER (WHERE {}.v > 2)",
+    ]
+    outputs = keys + [pick(forms).format(pick(names), pick(names)) for _ in range(pick([1, 2]))]
+    where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+    return (
+        f"SELECT {', '.join(outputs)} FROM {source}{where}"
+        + f" GROUP BY {', '.join(keys)}" * bool(keys)
+    )
+
+
+def test_random_joins_of_tables_held_exactly(small):
+    draw, count, answered = random.Random(0), int(os.environ.get("PG_BAYES_TEST_QUERIES", "500")), 0
+    for _ in range(count):
+        query = random_join(draw)
+        try:
+            rows = aqp(small, query, 0, False)
+        except errors.FeatureNotSupported as refusal:
+            print(refusal.diag.message_primary, query)
+            continue
+        answered += 1
+        assert same_rows(values(rows), truth(small, query)), query
+    assert answered > 0.9 * count
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT k, count(*), sum(c.v) FROM a JOIN c USING (k, s) GROUP BY k ORDER BY k",
+        "SELECT count(*) FROM a, b JOIN c ON b.k = c.k WHERE a.id = b.id",
+        "SELECT count(*) FROM a CROSS JOIN c WHERE a.k = c.k AND a.v = 1 OR a.k = c.k AND c.v = 2",
+        "SELECT count(*) FROM a LEFT JOIN b ON a.k = b.k JOIN c ON c.k = b.id",
+        "SELECT count(*) FROM a LEFT JOIN (SELECT * FROM b WHERE v > 1) x USING (k) WHERE x.v > 2",
+        "SELECT count(*) FROM a WHERE id NOT IN (SELECT id FROM c WHERE v = 1)",
+        "SELECT count(*) FROM a WHERE (k, s) IN (SELECT DISTINCT k, s FROM b)",
+        "WITH x AS NOT MATERIALIZED (SELECT c.* FROM c) "
+        "SELECT sum(x.v) FROM x JOIN x y ON x.k = y.id",
+    ],
+)
+def test_ways_to_write_a_join(small, query):
+    assert_exact_from_model(small, query)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) FROM a, c",
+        "SELECT count(*) FROM a JOIN c ON a.k < c.k",
+        "SELECT count(*) FROM a FULL JOIN c USING (k)",
+        "SELECT count(*) FROM a RIGHT JOIN c USING (k)",
+        "SELECT count(*) FROM a NATURAL JOIN c",
+        "SELECT count(*) FROM a LEFT JOIN c ON a.k = c.k AND a.v > 2",
+        "SELECT count(x.one) FROM a LEFT JOIN (SELECT k, 1 AS one FROM c) x USING (k)",
+        "SELECT count(*) FROM a WHERE k NOT IN (SELECT k FROM b)",
+        "SELECT count(*) FROM a WHERE v = 1 OR EXISTS (SELECT FROM c WHERE c.k = a.k)",
+        "SELECT count(*) FROM a WHERE EXISTS (SELECT count(*) FROM d WHERE d.k = a.k)",
+        "SELECT count(*) FROM a JOIN (SELECT DISTINCT k FROM b) x USING (k)",
+        "SELECT count(*) FROM a, LATERAL (SELECT * FROM c WHERE c.k = a.k) x",
+    ],
+)
+def test_other_joins_run_exactly(small, query):
+    rows = aqp(small, query)
+    assert (rows[0]["_source"], values(rows)) == ("exact", truth(small, query))
+
+
+def test_the_planners_counter_agrees(small, module_dsn):
+    with pg_bayes.connect(module_dsn) as client:
+        catalog = client._session.catalog
+        catalog.refresh()
+        counter = JoinCounter(catalog)
+        for table, test in (("a", "v > 1"), ("b", "id < 20"), ("c", "v <> 2")):
+            access = catalog.tables[catalog.look_up(table)[0]]
+            counter.add(access, condition(test, access.spellings))
+        star = [((0, "k"), (1, "k")), ((1, "k"), (2, "k")), ((0, "k"), (2, "k"))]
+        found = [counter.rows([0, 1], star[:1]), counter.rows([0, 1, 2], star)]
+    pair = "SELECT count(*) FROM a JOIN b USING (k) {} WHERE a.v > 1 AND b.id < 20"
+    triple = pair.format("JOIN c USING (k)") + " AND c.v <> 2"
+    assert found == [truth(small, query)[0][0] for query in (pair.format(""), triple)]
+
+
+JOIN = "SELECT c.s, sum(a.v) FROM a JOIN c USING (k) GROUP BY 1"
+
+
+def test_a_changed_or_retrained_table_never_leaves_a_join_wrong(db, dsn):
+    db.execute(SMALL)
+    train(dsn, "a"), train(dsn, "c")
+    assert_exact_from_model(db, JOIN)
+    db.execute("INSERT INTO c SELECT 9 - k, s, v, id FROM c")
+    assert aqp(db, JOIN, float("inf"))[0]["_source"] == "exact"
+    train(dsn, "c")
+    assert_exact_from_model(db, JOIN)
+
+
+@pytest.mark.parametrize("grant", ["SELECT ON a", "SELECT ON c", "SELECT (s, v) ON a, c"])
+def test_every_table_and_key_needs_its_grant(small, grant):
+    assert_exact_from_model(small, JOIN)
+    with small.transaction(force_rollback=True), pytest.raises(errors.InsufficientPrivilege):
+        small.execute(f"CREATE ROLE joiner; GRANT {grant} TO joiner; SET ROLE joiner".encode())
+        aqp(small, JOIN, None, False)
+
+
+LARGE = """
+SELECT setseed(0.4);
+CREATE TABLE orders AS SELECT n * 3 AS id, md5(n::text) AS code, (random() * 99)::int AS day,
+    'p' || (random() * 4)::int AS priority FROM generate_series(1, 30000) n;
+CREATE TABLE lines AS SELECT id, code, day + (random() * 9)::int AS shipped,
+    (random() * 20)::int AS units FROM orders, generate_series(1, 1 + id % 4);
+"""
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("key", ["id", "code"])
+def test_bounds_hold_where_keys_are_spans(db, dsn, key, declared):
+    db.execute(LARGE)
+    with pg_bayes.connect(dsn) as client:
+        joins = [f"lines.{key}=orders.{key}"] * declared
+        client.train(["orders", "lines"], max_size="30kB", joins=joins)
+    join, held, wrong = f"FROM lines l JOIN orders o USING ({key})", [], []
+    for query in (
+        f"SELECT priority, sum(units) {join} GROUP BY 1",
+        f"SELECT units, count(*) {join} WHERE priority = 'p1' GROUP BY 1",
+        f"SELECT priority, count(*) {join} WHERE day < 50 AND shipped > 45 GROUP BY 1",
+        f"SELECT day / 10, avg(shipped) {join} GROUP BY 1",
+        f"SELECT priority, count(*) FROM orders o WHERE EXISTS"
+        f" (SELECT FROM lines l WHERE l.{key} = o.{key} AND units > 14) GROUP BY 1",
+    ):
+        true, rows = dict(truth(db, query)), modelled(db, query)
+        for row, (group, value) in zip(rows, values(rows), strict=True):
+            ((low, high),) = row["_bounds"].values()
+            held.append(float(low) <= true[group] <= float(high))
+            wrong.append(abs(float(value) / float(true[group]) - 1))
+    assert np.mean(held) >= 0.93
+    assert not declared or np.mean(wrong) < 0.06
