@@ -310,3 +310,20 @@ def test_the_bluetooth_example_gives_the_same_track_in_sql(db, dsn):
     scans = [{n: row[n] for n in ("s1", "s2", "s3")} for row in csv.DictReader(text.splitlines())]
     steps = enumerate(pg_bayes.load(EXAMPLE / "bluetooth.btl").smooth(scans), 1)
     assert found == pytest.approx({(n, v): p for n, belief in steps for v, p in belief.items()})
+
+
+def test_names_that_need_readings_or_come_as_a_list():
+    with pytest.raises(InvalidInput, match="before the first step") as caught:
+        dynamic(UMBRELLA).infer(["rain"])
+    assert "smooth" in caught.value.hint
+    shared = UMBRELLA.replace("{ flip 0.5 }", "{ let rain = flip 0.25 in rain }")
+    assert dynamic(shared).infer(["rain"])["true"] == pytest.approx(0.25)
+    with pytest.raises(InvalidInput, match="one name"):
+        dynamic(UMBRELLA).smooth([{}], ["rain"])
+
+
+def test_a_missing_value_in_a_list_is_no_state():
+    graph = sensor_network([1, 0], ([0, 1], [0, 1], [1, 1]), {"a": ([0], [0.5])}, ["None", "x"])
+    graph.step.names["place"] = graph.step.result
+    with pytest.raises(InvalidInput, match="null"):
+        DynamicProgram(graph).filter([{"place": [None]}])

@@ -20,6 +20,7 @@ from random_graphs import (
     wet_grass,
 )
 
+from pg_bayes.btl import questions
 from pg_bayes.btl.graph import Constant, Graph, Items, Pair
 from pg_bayes.btl.program import MAX_PLANS, Program
 from pg_bayes.engine import codegen, fold, logarithms, solver, steps
@@ -89,7 +90,7 @@ def test_the_result_is_asked_by_default_and_values_may_be_pythons():
     [
         (["snow"], {}, 'nothing is named "snow"', "cloudy, rain, sprinkler, wet"),
         (None, {"wet": "yes"}, '"wet" has no value "yes"', "false, true"),
-        (None, {"wet": None}, '"wet" has no value "None"', "false, true"),
+        (None, {"wet": [None]}, '"wet" has no value "null"', "missing"),
         (None, {"town": ["town_1", "Twon_33"]}, 'no value "Twon_33"', "Did you mean town_33"),
         (None, {"fixed": 8}, 'no value "8"', "are: 7"),
         (None, {"pair": "(true)"}, 'no part "\\(true\\)"', "a pair"),
@@ -267,3 +268,72 @@ def test_a_backend_can_import_programs_with_numpy_alone():
         " - {'numpy'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'pg_bayes'}\n"
+
+
+def _accident():
+    graph = Graph()
+    harm = variable(graph, "harm", [], [0.75, 0.25], ("None", "Severe"))
+    variable(graph, "claim", [harm], [[1, 0], [0.2, 0.8]], BOOL)
+    return Program(graph)
+
+
+def test_none_is_not_observed_even_where_a_state_has_that_name():
+    program = _accident()
+    assert program.infer(["claim"], {"harm": None})["true"] == pytest.approx(0.2)
+    assert program.infer(["claim"], {"harm": "None"})["true"] == 0
+    assert program.probability({"harm": None}) == pytest.approx(1)
+    with pytest.raises(InvalidInput, match="null"):
+        program.infer(["claim"], {"harm": [None]})
+    with pytest.raises(InvalidInput, match="nothing is named"):
+        program.infer(["claim"], {"hram": None})
+
+
+@pytest.mark.parametrize("column", [None, 3, iter(["None"]), [[["None"]]], [{}]])
+def test_a_column_that_holds_no_values(column):
+    with pytest.raises(InvalidInput):
+        _accident().infer_batch(["claim"], {"harm": column})
+
+
+def _wide(states, poll=None):
+    graph = Graph()
+    labels = tuple(map(str, range(states)))
+    number = variable(graph, "number", [], np.full(states, 1 / states), labels)
+    odd = variable(graph, "odd", [number], np.eye(2)[np.arange(states) % 2], BOOL)
+    graph.names["both"] = Pair(number, odd)
+    return Program(graph, poll=poll)
+
+
+def test_a_whole_float_is_its_integer():
+    program = _wide(4)
+    assert program.infer_batch(["odd"], {"number": np.array([2.0, 3.0])})["true"].tolist() == [0, 1]
+    with pytest.raises(InvalidInput, match="no value"):
+        program.infer(["odd"], {"number": 2.5})
+
+
+def test_a_long_batch_holds_no_mask_for_each_row():
+    program = _wide(5000)
+    tracemalloc.start()
+    try:
+        found = program.infer_batch(["odd"], {"number": [None, 3] * 4000})
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert found["true"] == pytest.approx([0.5, 1] * 4000)
+    assert peak < 5000 * 8000 * 8 / 4
+
+
+def test_evidence_that_would_fill_the_memory_is_refused():
+    program = _wide(10_000)
+    with pytest.raises(TooLarge, match='given for "number"'):
+        program.infer_batch(["odd"], {"number": [None, *range(7000)]})
+    with pytest.raises(TooLarge, match='given for "both"'):
+        program.infer(["odd"], {"both": [f"({n}, true)" for n in range(7000)]})
+
+
+def test_spelling_a_long_answer_can_be_interrupted(monkeypatch):
+    monkeypatch.setattr(questions, "SPELLED_BETWEEN_POLLS", 7)
+    polls = []
+    program = _wide(5000, lambda: polls.append(1))
+    found = program.infer(["both"])
+    assert found == pytest.approx({f"({n}, {BOOL[n % 2]})": 1 / 5000 for n in range(5000)})
+    assert len(polls) > 5000 / 7

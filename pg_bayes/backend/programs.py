@@ -31,13 +31,12 @@ class Programs:
         self, name: str, query: list[str] | None, given: str
     ) -> tuple[list[str], list[float]]:
         """The values and their probabilities."""
-        evidence = json.loads(given)
+        evidence = json.loads(given, parse_int=str)  # int() refuses the longest that jsonb holds
         if not isinstance(evidence, dict):
             raise InvalidInput("given must be a JSON object", 'Write it as in {"smoker": "yes"}.')
         if query is not None and not all(isinstance(asked, str) for asked in query):
             raise InvalidInput("query must be an array of names", "Write it as in '{rain,wet}'.")
-        known = {key: value for key, value in evidence.items() if value is not None}
-        found = self._program(name).infer(query or None, known)
+        found = self._program(name).infer(query or None, evidence)
         return list(found), list(found.values())
 
     def track(

@@ -68,6 +68,12 @@ class DynamicProgram:
         self, query: Sequence[str] | None = None, given: Mapping[str, object] | None = None
     ) -> Distribution:
         """The distribution of the state before the first step, as `Program.infer` gives it."""
+        for name in (*([query] if isinstance(query, str) else query or ()), *(given or ())):
+            if name in self.graph.step.names and name not in self.graph.initial.names:
+                raise InvalidInput(
+                    f'"{name}" is a name of step, so it has no value before the first step',
+                    "Give readings to filter() or smooth(), or in SQL bn_filter() or bn_smooth().",
+                )
         return self._initial_program.infer(query, given)
 
     def filter(
@@ -114,6 +120,8 @@ class DynamicProgram:
     def _prepare(
         self, readings: Readings, query: str | None, otherwise: Mapping[str, object] | None
     ) -> tuple[_Plan, list[Reading]]:
+        if not isinstance(query, str | None):
+            raise InvalidInput("query must be one name of step", "Bind a pair to ask for two.")
         patterns = tuple(parse_reading({} if otherwise is None else otherwise, "otherwise").items())
         usual = self._usual[patterns]
         parsed = []

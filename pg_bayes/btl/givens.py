@@ -7,11 +7,15 @@ import numpy as np
 
 from pg_bayes.btl.graph import Constant, Pair, Value, Variable
 from pg_bayes.btl.spelling import variables
-from pg_bayes.engine.factors import Codes, Dense, Values
+from pg_bayes.engine.factors import MAX_NUMBERS, Codes, Dense, check_size
+from pg_bayes.engine.solver import RowMasks
 from pg_bayes.errors import InvalidInput
 
 SEVERAL = (list, tuple, set, frozenset, range, np.ndarray)
 MAX_LISTED = 12
+
+# The states that have each label.
+_Lookup = dict[str, tuple[int, ...]]
 
 
 def suggestion(wrong: str, right: Collection[str], plural: str) -> str:
@@ -39,15 +43,17 @@ class Given:
         self.variables = variables(value)
         self._choice = choice
         labels = value.labels if isinstance(value, Variable) else ()
-        self._states: dict[object, int] = dict(zip(labels, range(len(labels)), strict=True))
+        self._states = dict(zip(labels, range(len(labels)), strict=True))
         # Whether each value is one state of one variable.
         self.is_plain = 0 < len(self._states) == len(labels)
+        # By the identity of a variable's labels, since hashing them would take as long as a scan.
+        self._lookups: dict[int, _Lookup] = {}
 
     def state(self, given: object) -> int:
         """The state that one value of a plain name stands for."""
         if type(given) is str and (state := self._states.get(given)) is not None:
             return state
-        return self._states[self._label(given, self.variables[0].labels)]
+        return self._states[self._label(given, self._states)]
 
     def states(self, column: Sequence[object]) -> Codes | None:
         """The same for a column, if each of its rows has one value."""
@@ -67,44 +73,57 @@ class Given:
             mask = np.zeros(len(self._states))
             mask.put([*map(self.state, listed)], 1.0)
             return [Dense((self.variables[0].number,), mask)]
-        # Values are told apart by their labels, so that one spelled twice counts once.
+        # Values are told apart by their states, so that one spelled twice counts once.
         choices = [*dict.fromkeys(self._match(own) for own in listed)]
-        allowed = {v.number: np.ones((len(choices) or 1, len(v.labels))) for v in self.variables}
-        for number, choice in enumerate(choices):
-            for variable, label in choice:
-                allowed[variable.number][number] *= [own == label for own in variable.labels]
+        sizes = {variable.number: len(variable.labels) for variable in self.variables}
+        self._check_size(len(choices) * sum(sizes.values()))
+        allowed = {number: np.ones((len(choices) or 1, size)) for number, size in sizes.items()}
+        for row, choice in enumerate(choices):
+            for number, states in choice:
+                mask = np.zeros(sizes[number])
+                mask.put(states, 1.0)
+                allowed[number][row] *= mask
         return [
             Dense((self._choice,), np.ones(len(choices)) if choices else np.zeros(1)),
             *(Dense((self._choice, number), mask) for number, mask in allowed.items()),
         ]
 
-    def row_masks(self, column: Sequence[object]) -> list[tuple[Dense, Values]]:
-        """For each mask of a column: one of its shape, and its values with the rows last."""
+    def row_masks(self, column: Sequence[object]) -> list[RowMasks]:
+        """The masks of a column."""
         numbers: dict[object, int] = {}
         keys = (tuple(given) if isinstance(given, SEVERAL) else given for given in column)
-        rows = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+        try:
+            rows = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+        except TypeError:
+            raise InvalidInput(
+                f'a row of "{self.name}" is neither a value nor a list of values',
+                'Give a pair or a list as text, such as "(true, [1, 2])".',
+            ) from None
+        self._check_size(len(numbers) * sum(mask.cells for mask in self.anything()))
         distinct = [self.anything() if given is None else self.masks(given) for given in numbers]
         found = []
         for alike in zip(*distinct, strict=True):
             longest = max(alike, key=lambda mask: mask.cells)
+            self._check_size(longest.cells * len(alike))
             values = np.zeros((*longest.sizes, len(alike)))
             for number, mask in enumerate(alike):
                 values[: len(mask.values), ..., number] = mask.values
-            found.append((longest, values.take(rows, -1)))
+            found.append(RowMasks(longest, values, rows))
         return found
 
     def anything(self) -> list[Dense]:
         """Masks that rule nothing out, in the shape of one value's."""
         return [Dense(mask.indices, np.ones(mask.sizes)) for mask in self.masks([])]
 
-    def _match(self, given: object) -> tuple[tuple[Variable, str], ...]:
-        """The label that each variable must have for the name to have this value."""
-        labels = []
+    def _match(self, given: object) -> tuple[tuple[int, tuple[int, ...]], ...]:
+        """The states that each variable may be in for the name to have this value."""
+        found = []
         stack: list[tuple[Value, object]] = [(self.value, given)]
         while stack:
             value, part = stack.pop()
             if isinstance(value, Variable):
-                labels.append((value, self._label(part, value.labels)))
+                lookup = self._lookup(value)
+                found.append((value.number, lookup[self._label(part, lookup)]))
             elif isinstance(value, Constant):
                 self._label(part, [value.text])
             elif isinstance(value, Pair):
@@ -117,17 +136,30 @@ class Given:
                     hint = f"Spell a list of up to {len(value.items)} items as [a, b]."
                     raise self._unknown(part, hint)
                 stack += [*zip(value.items, texts, strict=False), (value.length, len(texts))]
-        return tuple(labels)
+        return tuple(found)
 
-    def _label(self, given: object, labels: Sequence[str]) -> str:
+    def _lookup(self, variable: Variable) -> _Lookup:
+        if (key := id(variable.labels)) not in self._lookups:
+            states: dict[str, list[int]] = {}
+            for state, label in enumerate(variable.labels):
+                states.setdefault(label, []).append(state)
+            self._lookups[key] = {label: tuple(own) for label, own in states.items()}
+        return self._lookups[key]
+
+    def _label(self, given: object, labels: Collection[str]) -> str:
+        if given is None:  # its text is a state of some networks
+            raise self._unknown("null", "A list of values cannot hold a missing one.")
         if isinstance(given, bool | np.bool_):
             text = "true" if given else "false"
             text = next((label for label in labels if label.lower() == text), text)
-        else:
-            text = str(given)
+        elif (text := str(given)) not in labels and text.removesuffix(".0") in labels:
+            text = text.removesuffix(".0")  # a whole number from a column of floats
         if text not in labels:
-            raise self._unknown(text, suggestion(text, dict.fromkeys(labels), "values"))
+            raise self._unknown(text, suggestion(text, labels, "values"))
         return text
+
+    def _check_size(self, cells: int) -> None:
+        check_size(cells, MAX_NUMBERS, f'the values given for "{self.name}" would take')
 
     def _unknown(self, part: object, hint: str) -> InvalidInput:
         whole = isinstance(self.value, Variable | Constant)

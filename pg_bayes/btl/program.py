@@ -1,6 +1,6 @@
 """A compiled program or network, ready to answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from math import exp
 from typing import Any
@@ -45,9 +45,10 @@ class Program:
     ) -> dict[str, float]:
         """The distribution of some names together, or of the program's result.
 
-        `given` maps a name to its value, or to a list of the values that it may have.
+        `given` maps a name to its value, to a list of the values that it may have, or to None if
+        it is not observed.
         """
-        given = given or {}
+        given = self._observed(given)
         question = self._questions[_key(query, given)]
         return question.distribution(question.solve(given.values()))
 
@@ -58,8 +59,10 @@ class Program:
 
         None is not observed. Where a row's evidence is impossible, its probabilities are all NaN.
         """
-        columns = [c.tolist() if isinstance(c, np.ndarray) else c for c in given.values()]
-        lengths = {0 if isinstance(column, str) else len(column) for column in columns}
+        columns = [c.tolist() if isinstance(c, np.ndarray) else c for _, c in given.items()]
+        lengths = {
+            len(c) if isinstance(c, Sized) and not isinstance(c, str) else 0 for c in columns
+        }
         if len(lengths) != 1 or 0 in lengths:
             raise InvalidInput(
                 "a batch needs columns of one length, with at least one row",
@@ -69,6 +72,7 @@ class Program:
 
     def probability(self, given: Mapping[str, object]) -> float:
         """The probability of some evidence, under the program's own observations."""
+        given = self._observed(given)
         question = self._questions[(), tuple(given)]
         solution = question.solve(given.values())
         if not self.graph.observations and not self.graph.overflow:
@@ -87,7 +91,7 @@ class Program:
         """A query as "til", as "python" that needs only numpy, or as "sql" for PostgreSQL."""
         from pg_bayes.btl.emit import emit  # answering never needs it
 
-        given = given or {}
+        given = self._observed(given)
         question = self._questions[_key(query, given)]
         return emit(stage, question, question.evidence(given.values()))
 
@@ -99,6 +103,16 @@ class Program:
         question = self._questions[key]
         pairs = question.solver(question.example()).plan.order
         return {"query": key[0] and [*key[0]], "given": [*given_names], "pairs": [*pairs]}
+
+    def _observed(self, given: Mapping[str, object] | None) -> Mapping[str, object]:
+        """Without the names that map to None. Those must exist too, or a typo could go unseen."""
+        observed = {}
+        for name, value in given.items() if given is not None else ():
+            if value is None:
+                self._value(name)
+            else:
+                observed[name] = value
+        return observed
 
     def _follow(self, order: object) -> None:
         match order:

@@ -12,7 +12,7 @@ from pg_bayes.btl.graph import Graph, Value, Variable
 from pg_bayes.btl.spelling import spell, variables
 from pg_bayes.engine.factors import Codes, Dense, Factor, Index, Values
 from pg_bayes.engine.orders import Poll
-from pg_bayes.engine.solver import ROW, Solution, Solver
+from pg_bayes.engine.solver import RowMasks, Solution, Solver
 from pg_bayes.engine.til import Contraction, Evidence
 from pg_bayes.errors import InvalidInput, TooLarge
 
@@ -21,6 +21,7 @@ MAX_LISTED = 4096
 MAX_VALUES = 2_000_000
 NEGLIGIBLE = 1e-9
 MAX_SHAPES = 4
+SPELLED_BETWEEN_POLLS = 20_000
 
 
 class Question:
@@ -89,22 +90,20 @@ class Question:
         for text, chance in zip(texts, values.tolist(), strict=True):
             found[text] = found.get(text, 0.0) + chance
         lost = found.get(None, 0.0)
-        _check_overflow(lost / total)
+        check_overflow(lost / total)
         return {text: chance / (total - lost) for text, chance in found.items() if text is not None}
 
     def distributions(self, columns: Sequence[Sequence[object]]) -> dict[str, Values]:
         """From each value's text to its probability in each row of evidence."""
         states: dict[Index, Codes] = {}
-        examples, masks = [], []
+        masks: list[RowMasks] = []
         for given, index, column in zip(self._givens, self._sliced, columns, strict=True):
             if index is not None and (codes := given.states(column)) is not None:
                 states[index] = codes
                 continue
-            for example, values in given.row_masks(column):
-                examples.append(example)
-                masks.append(Dense((*example.indices, ROW), values))
+            masks += given.row_masks(column)
         rows = len(columns[0])
-        solver = self.solver(Evidence(dict.fromkeys(states, 0), examples))
+        solver = self.solver(Evidence(dict.fromkeys(states, 0), [own.example for own in masks]))
         chances = solver.solve_rows(states, masks, rows).reshape(prod(self._sizes.values()), rows)
         cells = np.flatnonzero(chances.any(axis=1) | self._lists_all)
         found: dict[str | None, Values] = {}
@@ -113,7 +112,7 @@ class Question:
         ):
             found[text] = found[text] + chances[cell] if text in found else chances[cell]
         lost = found.get(None, np.zeros(1))
-        _check_overflow(lost.max(initial=0))
+        check_overflow(lost.max(initial=0))
         totals = np.where(chances.any(axis=0), 1 - lost, np.nan)
         return {text: values / totals for text, values in found.items() if text is not None}
 
@@ -151,13 +150,21 @@ class Question:
                 f"the answer would list {count:,} values, and the limit is {MAX_VALUES:,}",
                 "Ask for fewer variables at once.",
             )
-        states = {n: column.tolist() for n, column in zip(self._sizes, codes, strict=True)}
-        texts = spell(self.asked, states, count)
-        passed = spell([self.overflow], states, count) if self.overflow else [""] * count
-        return [None if lost == "true" else text for text, lost in zip(texts, passed, strict=True)]
+        found: list[str | None] = []
+        for start in range(0, count, SPELLED_BETWEEN_POLLS):
+            self._poll()
+            size = min(SPELLED_BETWEEN_POLLS, count - start)
+            columns = [column[start : start + size].tolist() for column in codes]
+            states = dict(zip(self._sizes, columns, strict=True))
+            texts = spell(self.asked, states, size)
+            passed = spell([self.overflow], states, size) if self.overflow else [""] * size
+            pairs = zip(texts, passed, strict=True)
+            found += [None if lost == "true" else text for text, lost in pairs]
+        return found
 
 
-def _check_overflow(chance: float) -> None:
+def check_overflow(chance: float) -> None:
+    """Refuse an answer if runs past the limit of recursion are more than negligible."""
     if chance > NEGLIGIBLE:
         raise InvalidInput(
             f"the program passes its limit of recursion with probability {chance:.3g}",

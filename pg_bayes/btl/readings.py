@@ -25,8 +25,9 @@ from pg_bayes.errors import InvalidInput
 MAX_LIKELIHOODS = 4096
 _CHOICE = -1  # an index that is no variable's
 
+_Values = tuple[str | bool | np.bool_ | None, ...]
 # The values that a name may have, or None if it is not read.
-Allowed = tuple[str | bool, ...] | None
+Allowed = _Values | None
 Reading = dict[str, Allowed]
 
 
@@ -95,7 +96,7 @@ class Reader:
                     parts.append(likelihood.inverse() if undo else likelihood)
         return {**self._shared, **changed}
 
-    def _likelihood(self, key: tuple[str, tuple[str | bool, ...]]) -> tuple[Scope, Likelihood]:
+    def _likelihood(self, key: tuple[str, _Values]) -> tuple[Scope, Likelihood]:
         name, allowed = key
         own = numbers(self._graph.names[name])
         scope = self._plan.scope_of_reading(own)
@@ -114,4 +115,4 @@ def _allowed(given: object) -> Allowed:
     if given is None:
         return None
     listed = given if isinstance(given, SEVERAL) else [given]
-    return tuple([bool(v) if isinstance(v, bool | np.bool_) else str(v) for v in listed])
+    return tuple([v if v is None or isinstance(v, bool | np.bool_) else str(v) for v in listed])

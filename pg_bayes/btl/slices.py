@@ -22,7 +22,7 @@ from pg_bayes.btl.messages import (
     take,
     weigh,
 )
-from pg_bayes.btl.questions import _check_overflow
+from pg_bayes.btl.questions import check_overflow
 from pg_bayes.engine.factors import Sparse
 from pg_bayes.engine.orders import Poll
 
@@ -127,7 +127,7 @@ class Slice:
 def _drop_unfinished(message: Message, overflow: Variable) -> tuple[Message, Backward]:
     """Drop the runs that passed the limit of recursion, which must be negligible."""
     lost = np.equal(overflow.labels, "true")[message.codes[overflow.number]]
-    _check_overflow(message.probabilities()[lost].sum())
+    check_overflow(message.probabilities()[lost].sum())
     return take(message, (~lost).nonzero()[0])
 
 

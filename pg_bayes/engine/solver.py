@@ -48,6 +48,17 @@ class Solution(NamedTuple):
         return log(self.total) + self.shift if self.total else -np.inf
 
 
+class RowMasks(NamedTuple):
+    """A mask for each row of a batch. Rows share them, so that a long batch needs no more."""
+
+    example: Dense
+    distinct: Values  # in the example's shape, and then an axis that `chosen` indexes
+    chosen: Codes
+
+    def of(self, rows: slice | Codes) -> Dense:
+        return Dense((*self.example.indices, ROW), self.distinct.take(self.chosen[rows], -1))
+
+
 class Solver:
     """The first run goes straight through the plan. The second pays for folding and for code."""
 
@@ -84,12 +95,9 @@ class Solver:
         return self._last
 
     def solve_rows(
-        self, states: Mapping[Index, Codes], masks: Sequence[Dense], rows: int
+        self, states: Mapping[Index, Codes], masks: Sequence[RowMasks], rows: int
     ) -> Values:
-        """The distribution for each row, along a last axis. An impossible row's is all zeros.
-
-        The masks have `ROW` as their last index.
-        """
+        """The distribution for each row, along a last axis. An impossible row's is all zeros."""
         contraction, plan = self._folded
         shape = [plan.sizes[index] for index in contraction.output]
         check_size(prod(shape) * rows, MAX_NUMBERS)
@@ -144,11 +152,11 @@ def _parts(plan: Plan, rows: int) -> Iterator[slice]:
 def _with_rows(
     contraction: Contraction,
     states: Mapping[Index, Codes],
-    masks: Sequence[Dense],
+    masks: Sequence[RowMasks],
     rows: slice | Codes,
 ) -> list[Factor]:
     chosen = {index: codes[rows] for index, codes in states.items()}
     return [
         *(select_rows(factor, chosen, ROW) for factor in contraction.factors),
-        *(Dense(mask.indices, mask.values[..., rows]) for mask in masks),
+        *(mask.of(rows) for mask in masks),
     ]
