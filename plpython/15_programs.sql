@@ -49,14 +49,20 @@ $$;
 -- A role by its name as stored, or as SQL spells it.
 CREATE OR REPLACE FUNCTION bayes.role(role text) RETURNS regrole
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    named regrole := to_regrole(quote_ident(role));
 BEGIN
     IF lower(role) = 'public' THEN
         RETURN 0;
-    ELSIF coalesce(to_regrole(quote_ident(role)), to_regrole(role)) IS NULL THEN
+    -- to_regrole() takes digits for an OID, and a dash for 0, which here means public.
+    ELSIF named IS NULL AND role !~ '^(-|[0-9]+)$' THEN
+        named := to_regrole(role);
+    END IF;
+    IF named IS NULL THEN
         RAISE undefined_object USING
             MESSAGE = format('role "%s" does not exist', role), HINT = 'Name a role, or public.';
     END IF;
-    RETURN coalesce(to_regrole(quote_ident(role)), to_regrole(role));
+    RETURN named;
 END
 $$;
 

@@ -4,6 +4,7 @@ import json
 import random
 import zlib
 
+import commands
 import psycopg
 import pytest
 from answers import train
@@ -61,6 +62,17 @@ def test_compile_then_infer(db, dsn, tmp_path):
     assert "No such file" in fail("compile", tmp_path / "none.btl", "--name", "x", "-d", dsn)
 
 
+def test_compile_takes_the_limits_and_shows_faults_as_run_does(db, dsn, tmp_path):
+    path = tmp_path / "tries.btl"
+    path.write_text("fun f(): bool { if flip 0.5 then true else f() } f() :: [true]")
+    limits = ("--recursion-limit", "40", "--max-list-length", "1")
+    succeed("compile", path, "--name", "tries", *limits, "-d", dsn)
+    assert infer(db, "tries")["[true]"] == pytest.approx(1)
+    path.write_text("flip 1.5")
+    complaint = commands.pg_bayes("compile", path, "--name", "tries", "-d", dsn).stderr
+    assert "\n  flip 1.5\n       ^\n" in complaint
+
+
 def test_once_for_each_row_of_a_table(grass):
     found = grass.execute(
         """
@@ -111,6 +123,11 @@ def test_filtering_and_smoothing_a_table_of_readings(db, dsn):
         ),
         ("bn_smooth('grass', 'SELECT 1')", "42809"),
         ("bn_grant('grass', 'nobody at all')", "42704"),
+        ("bn_grant('grass', '-')", "42704"),
+        ("bn_grant('grass', '0')", "42704"),
+        ("bn_grant('grass', '12345')", "42704"),
+        ("""bn_infer('grass', NULL, '{"snow": null}')""", "22023"),
+        ("""bn_infer('grass', NULL, '{"drops": 1e5000}')""", "22023"),
         ("bn_drop_program('nothing')", "42704"),
     ],
 )

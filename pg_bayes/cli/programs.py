@@ -6,6 +6,7 @@ import click
 
 from pg_bayes.cli.models import open_client
 from pg_bayes.cli.options import dsn_option
+from pg_bayes.cli.run import list_option, recursion_option, showing_source_errors
 
 
 @click.command("compile")
@@ -13,9 +14,17 @@ from pg_bayes.cli.options import dsn_option
 @click.option("--name", required=True, help="What bn_infer() is to call it.")
 @click.option("--query", multiple=True, metavar="NODE", help="Plan for this, not the result.")
 @click.option("--given", multiple=True, metavar="NODE", help="Plan for evidence on this.")
+@recursion_option
+@list_option
 @dsn_option
 def compile_program(
-    file: Path, name: str, query: tuple[str, ...], given: tuple[str, ...], dsn: str | None
+    file: Path,
+    name: str,
+    query: tuple[str, ...],
+    given: tuple[str, ...],
+    recursion_limit: int | None,
+    max_list_length: int | None,
+    dsn: str | None,
 ) -> None:
     """Store a program's tensors and plan, for bn_infer(), bn_filter() and bn_smooth().
 
@@ -31,7 +40,10 @@ def compile_program(
     import pg_bayes
     from pg_bayes.cli.tables import format_size
 
-    program = pg_bayes.load(file)
+    with showing_source_errors():
+        program = pg_bayes.load(
+            file, recursion_limit=recursion_limit, max_list_length=max_list_length
+        )
     with open_client(dsn) as client:
         size = client.store(name, program, query, given)
     click.echo(f"Stored {name} in {format_size(size)}.")

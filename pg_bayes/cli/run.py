@@ -13,6 +13,20 @@ from pg_bayes.errors import InvalidInput
 
 BAR_WIDTH = 30
 
+recursion_option = click.option(
+    "--recursion-limit",
+    type=int,
+    metavar="N",
+    help=f"How deeply a function may call itself.  [default: {DEFAULT_RECURSION_LIMIT}]",
+)
+
+list_option = click.option(
+    "--max-list-length",
+    type=int,
+    metavar="N",
+    help="The most items in a list.  [default: the recursion limit]",
+)
+
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False))
@@ -34,18 +48,8 @@ BAR_WIDTH = 30
     type=click.Choice(["core", "til", "python", "sql"]),
     help="Print a stage of the compiler, and not the answer.",
 )
-@click.option(
-    "--recursion-limit",
-    type=int,
-    metavar="N",
-    help=f"How deeply a function may call itself.  [default: {DEFAULT_RECURSION_LIMIT}]",
-)
-@click.option(
-    "--max-list-length",
-    type=int,
-    metavar="N",
-    help="The most items in a list.  [default: the recursion limit]",
-)
+@recursion_option
+@list_option
 def run(
     file: str,
     query: tuple[str, ...],
