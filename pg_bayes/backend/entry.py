@@ -36,7 +36,10 @@ _session = Session(_db, _load)
 def deliver(oid: int, training: str) -> None:
     """Read a model with the extension owner's rights, for `_load` to pick up."""
     _delivered.clear()
-    _delivered[oid, training] = read_parts(_db, oid, training)
+    try:
+        _delivered[oid, training] = read_parts(_db, oid, training)
+    except Error as error:
+        listed.fail(error)  # or a cancel would lose its SQLSTATE
 
 
 def estimate(
