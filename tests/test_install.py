@@ -6,13 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from commands import fail, succeed
+from commands import fail, pg_bayes, succeed
 from psycopg.conninfo import make_conninfo
 from servers import DEBIAN_SHARE, debian_server, needs_debian, reachable_folder, relocated
 
 from pg_bayes import __version__
 from pg_bayes.client import scripts
 from pg_bayes.client.connection import fetch_value, open_connection
+from pg_bayes.client.hook import MODULE_FILE
 from pg_bayes.client.library import library_path
 
 
@@ -27,6 +28,7 @@ def debian():
 @pytest.fixture
 def extensions(debian):
     """The server's extension folder, with no pg_bayes in it."""
+    run(debian.dsn, "ALTER DATABASE postgres RESET session_preload_libraries")
     folder = relocated(debian.folder.parent, DEBIAN_SHARE) / "extension"
     shutil.rmtree(folder / "pg_bayes", ignore_errors=True)
     for path in folder.glob("pg_bayes*"):
@@ -96,7 +98,7 @@ def test_reinstall_brings_changed_source_and_keeps_data(shop, extensions, tmp_pa
            (relation, version, trained_at, rows, bytes, columns, types, options, footprint)
            VALUES ('sales', 1, now(), 0, 0, '{}', '{}', '{}', '{}')""",
     )
-    for name in ("pg_bayes", "plpython", "migrations"):
+    for name in ("pg_bayes", "plpython", "migrations", "hook"):
         shutil.copytree(Path(__file__).parents[1] / name, tmp_path / name)
     (tmp_path / "plpython/99_new.sql").write_text("""
         CREATE OR REPLACE FUNCTION bayes.edition() RETURNS int LANGUAGE plpython3u AS $$
@@ -126,6 +128,50 @@ def test_doctor_finds_a_lost_package_and_install_restores_it(shop, extensions, p
     assert "cannot load" in fail("doctor", "-d", make_conninfo(shop, user="analyst"))
     succeed("install", "-d", shop)
     succeed("doctor", "-d", shop)
+
+
+@needs_debian
+@pytest.mark.parametrize("scope", ["DATABASE shop", "SYSTEM"])
+def test_the_hook_joins_the_libraries_that_are_preloaded(shop, extensions, scope):
+    run(shop, f"ALTER {scope} SET session_preload_libraries = '$libdir/auto_explain', plpgsql")
+    before = '"$libdir/auto_explain", plpgsql'
+    try:
+        for _ in range(2):
+            succeed("install", "-d", shop)
+            libraries = run(shop, "SHOW session_preload_libraries")
+            assert libraries == f'{before}, "{extensions / MODULE_FILE}"'
+        run(shop, "CREATE EXTENSION pg_bayes")
+        assert "ok: the planner hook is loaded" in succeed("doctor", "-d", shop)
+        succeed("install", "-d", shop, "--no-hook")
+        own = "SELECT count(*) FROM pg_db_role_setting"
+        assert run(shop, own) == (scope != "SYSTEM")
+        assert MODULE_FILE not in run(shop, "SHOW session_preload_libraries")
+    finally:
+        run(shop, "ALTER SYSTEM RESET session_preload_libraries")
+
+
+@needs_debian
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "cc -Dadd_path=no_such_symbol"])
+def test_all_else_works_without_a_fit_compiler(shop, extensions, compiler):
+    result = pg_bayes("install", "-d", shop, env={"CC": compiler})
+    assert result.returncode == 0
+    assert "The planner hook is left out" in result.stderr
+    assert not (extensions / MODULE_FILE).exists()
+    run(shop, "CREATE EXTENSION pg_bayes")
+    assert "note: the planner hook is not loaded" in succeed("doctor", "-d", shop)
+
+
+@needs_debian
+@pytest.mark.parametrize("compiler", [None, "false"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda module: module.write_text("junk")])
+def test_install_reopens_a_database_whose_module_is_lost(shop, extensions, damage, compiler):
+    install_and_create(shop)
+    damage(extensions / MODULE_FILE)
+    analyst = make_conninfo(shop, user="analyst")
+    for dsn in (shop, analyst):
+        assert "pg-bayes install" in fail("doctor", "-d", dsn)
+    succeed("install", "-d", shop, env={"CC": compiler})
+    assert ("hook is loaded" in succeed("doctor", "-d", analyst)) == (compiler is None)
 
 
 @needs_debian

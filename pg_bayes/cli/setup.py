@@ -25,7 +25,8 @@ os_user_option = click.option(
 @click.command()
 @dsn_option
 @os_user_option
-def install(dsn: str | None, os_user: str | None) -> None:
+@click.option("--no-hook", is_flag=True, help="Have the database stop preloading the C module.")
+def install(dsn: str | None, os_user: str | None, no_hook: bool) -> None:
     """Put the extension into an existing server, or refresh it.
 
     Run it on the server's machine, connected as a superuser, with the right to write to the
@@ -39,7 +40,7 @@ def install(dsn: str | None, os_user: str | None) -> None:
     from pg_bayes.client import install as installer
 
     with _connect(dsn, os_user, embedded=False) as connection:
-        folder = installer.install(connection)
+        folder = installer.install(connection, hook=not no_hook)
         click.echo(f"Installed pg_bayes {__version__} in {folder}")
         if installer.created_version(connection):
             click.echo("The extension is refreshed. Connections that are open should reconnect.")
@@ -60,19 +61,21 @@ def doctor(dsn: str | None, os_user: str | None) -> None:
       pg-bayes doctor
       pg-bayes doctor -d shop
     """
-    from pg_bayes.client.doctor import examine
+    from pg_bayes.client.doctor import examine, examine_hook
 
     with _connect(dsn, os_user, embedded=os_user is None) as connection:
         for finding in examine(connection):
             click.echo(f"ok: {finding}")
+        lack = examine_hook(connection)
+        click.echo(f"note: {lack}" if lack else "ok: the planner hook is loaded")
 
 
 def _connect(dsn: str | None, os_user: str | None, *, embedded: bool) -> "Connection":
-    from pg_bayes.client.connection import open_connection
+    from pg_bayes.client.hook import open_past_module
 
     try:
         with _acting_as(os_user):
-            connection = open_connection(dsn, embedded=embedded)
+            connection = open_past_module(dsn, embedded=embedded)
     except SetupError as error:
         # On a stock Debian server root may write the files, but only postgres may connect.
         refused = "Peer authentication" in error.message or 'role "root"' in error.message

@@ -18,7 +18,9 @@ Connection = psycopg.Connection[TupleRow]
 SERVER_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
 
 
-def open_connection(dsn: str | None, *, embedded: bool = True) -> Connection:
+def open_connection(
+    dsn: str | None, *, embedded: bool = True, options: str | None = None
+) -> Connection:
     """Connect, in autocommit mode, by a connection string, a URI or a database's name."""
     if embedded and not dsn and not any(os.environ.get(name) for name in SERVER_VARIABLES):
         cluster = embedded_cluster()
@@ -27,8 +29,12 @@ def open_connection(dsn: str | None, *, embedded: bool = True) -> Connection:
     if dsn and "=" not in dsn and not dsn.startswith(("postgresql://", "postgres://")):
         dsn = make_conninfo(dbname=dsn)
     try:
-        return psycopg.connect(
-            dsn or "", autocommit=True, client_encoding="UTF8", fallback_application_name="pg-bayes"
+        connection = psycopg.connect(
+            dsn or "",
+            autocommit=True,
+            client_encoding="UTF8",
+            fallback_application_name="pg-bayes",
+            options=options,
         )
     except (psycopg.ProgrammingError, UnicodeError) as error:
         # libpq's message quotes the string, which may hold a password.
@@ -44,6 +50,9 @@ def open_connection(dsn: str | None, *, embedded: bool = True) -> Connection:
             hint=hint + (", or start the embedded one: pg-bayes server start" if embedded else "."),
             sqlstate="08001",
         ) from error
+    # The role may have it on, and our own queries must be exact.
+    connection.execute("SET pg_bayes.approximate = off")
+    return connection
 
 
 def embedded_cluster(folder: Path | None = None) -> Cluster:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import psycopg
 
 import pg_bayes
-from pg_bayes.client import install
+from pg_bayes.client import hook, install
 from pg_bayes.client.connection import Connection, fetch_value
 from pg_bayes.client.interpreter import server_interpreter
 from pg_bayes.client.library import is_current, library_path
@@ -44,6 +44,27 @@ def examine(connection: Connection) -> Iterator[str]:
         ) from error
     _require_version("the server's Python package", loaded)
     yield "the server loads pg_bayes"
+
+
+def examine_hook(connection: Connection) -> str | None:
+    """What the optional C module lacks, if anything. Raise if it keeps others from connecting."""
+    if not hook.is_loaded(connection):
+        if install.is_superuser(connection) and hook.is_preloaded(connection):
+            raise SetupError(
+                f"the database preloads {hook.MODULE_FILE}, but this connection did not load it",
+                hint=_REINSTALL,
+            )
+        return (
+            "the planner hook is not loaded, so pg_bayes.planner and pg_bayes.approximate do "
+            f"nothing. It needs a C compiler and the server's headers. {_REINSTALL}"
+        )
+    if install.is_superuser(connection):
+        module = install.extension_folder(connection) / hook.MODULE_FILE
+        if os.access(module, os.R_OK) and not hook.is_current(connection, module):
+            return (
+                f"the planner hook was built from other source or for another server. {_REINSTALL}"
+            )
+    return None
 
 
 def _examine_python(connection: Connection, *, installed: bool) -> Iterator[str]:

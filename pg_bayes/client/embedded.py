@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pg_bayes.client.cluster import Cluster
-from pg_bayes.client.connection import embedded_cluster, open_connection
+from pg_bayes.client.connection import embedded_cluster
 from pg_bayes.client.downloads import fetch_postgresql
 from pg_bayes.client.folders import locked
+from pg_bayes.client.hook import open_past_module
 from pg_bayes.client.install import install
 from pg_bayes.errors import InvalidInput
 
@@ -23,7 +24,7 @@ def start_server(folder: Path | None = None, settings: Mapping[str, str] | None 
     # Each server has its own copy of the extension, and all share one copy of PostgreSQL.
     control_path = f"{cluster.folder}{os.pathsep}$system"
     cluster.start(fetch_postgresql(), {"extension_control_path": control_path, **(settings or {})})
-    with locked(cluster.folder), open_connection(cluster.dsn) as connection:
+    with locked(cluster.folder), open_past_module(cluster.dsn) as connection:
         install(connection)
         connection.execute("CREATE EXTENSION IF NOT EXISTS pg_bayes")
     return cluster

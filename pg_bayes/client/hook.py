@@ -1,7 +1,7 @@
 """Compiles the C module in hook/ for a server, and has a database's connections load it.
 
 PostgreSQL refuses connections while a preloaded file is missing or unfit. So the file keeps one
-path, is replaced in one step, is never removed, and is listed only once it has been loaded.
+path, is replaced in one step, is never removed, and is tried before it is put there or listed.
 """
 
 import hashlib
@@ -17,9 +17,9 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
-from pg_bayes.client.connection import Connection, fetch_value
+from pg_bayes.client.connection import Connection, fetch_value, open_connection
 from pg_bayes.client.folders import staged
-from pg_bayes.client.scripts import source_folder
+from pg_bayes.client.scripts import python_literal, source_folder
 from pg_bayes.errors import SetupError
 
 MODULE_FILE = "pg_bayes.so"
@@ -66,16 +66,16 @@ def build_module(connection: Connection, module: Path) -> None:
     with staged(module) as draft, tempfile.TemporaryDirectory() as fallbacks:
         # conda-forge builds against a C library so old that it still has this header.
         Path(fallbacks, "xlocale.h").write_text("#include <locale.h>\n")
-        command: list[str | Path] = [
-            *(*compiler, *_FLAGS, *_LINK, f'-DPG_BAYES_BUILD="{_build_name(connection)}"'),
-            *("-isystem", headers, "-idirafter", _configured(connection, "INCLUDEDIR")),
-            *("-idirafter", fallbacks, "-o", draft, *sorted(source_folder("hook").glob("*.c"))),
-        ]
+        command = [*compiler, *_FLAGS, *_LINK, f'-DPG_BAYES_BUILD="{_build_name(connection)}"']
+        command += ["-isystem", str(headers), "-idirafter", _configured(connection, "INCLUDEDIR")]
+        command += ["-idirafter", fallbacks, "-o", str(draft)]
+        command += sorted(map(str, source_folder("hook").glob("*.c")))
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             lines = result.stderr.splitlines() or ["no message"]
             reason = next((line for line in lines if "error" in line), lines[-1])
             raise SetupError(f"{compiler[0]} failed: {reason}", hint="Name another compiler in CC.")
+        _require_loadable(connection, draft)
 
 
 def is_current(connection: Connection, module: Path) -> bool:
@@ -89,23 +89,53 @@ def is_loaded(connection: Connection) -> bool:
     return bool(fetch_value(connection, query))
 
 
+def is_preloaded(connection: Connection) -> bool:
+    """Whether the database lists the module for new connections."""
+    libraries = _split(fetch_value(connection, _DATABASE_LIBRARIES) or "")
+    return any(Path(name).name == MODULE_FILE for name in libraries)
+
+
 def preload(connection: Connection, module: Path) -> None:
     """Have this connection, and new ones to its database, load the module."""
     if not is_loaded(connection):
-        try:
-            with connection.transaction():
-                connection.execute(sql.SQL("LOAD {}").format(str(module)))
-        except psycopg.Error as error:
-            raise SetupError(
-                f"the server cannot load it: {error.diag.message_primary or error}",
-                hint="Check that CC builds for the server's machine.",
-            ) from error
+        _try_loading(connection, sql.SQL("LOAD {}").format(str(module)))
     _list_module(connection, [str(module)])
 
 
 def stop_preloading(connection: Connection) -> None:
     """Let new connections to the database do without the module."""
     _list_module(connection, [])
+
+
+def open_past_module(dsn: str | None, *, embedded: bool = True) -> Connection:
+    """Connect, as a superuser can, even to a database that preloads a missing or unfit module."""
+    try:
+        return open_connection(dsn, embedded=embedded)
+    except SetupError as error:
+        if MODULE_FILE not in error.message:
+            raise
+        try:
+            return open_connection(dsn, embedded=embedded, options="-c session_preload_libraries=")
+        except SetupError:
+            error.hint = "On the server's machine, as a superuser, run: pg-bayes install"
+            raise error from None
+
+
+def _require_loadable(connection: Connection, draft: Path) -> None:
+    """Link a file into the backend without starting it, as the old one may be running there."""
+    code = f"import ctypes; ctypes.CDLL({python_literal(str(draft))})"
+    _try_loading(connection, sql.SQL("DO LANGUAGE plpython3u {}").format(code))
+
+
+def _try_loading(connection: Connection, statement: sql.Composed) -> None:
+    try:
+        with connection.transaction():
+            connection.execute(statement)
+    except psycopg.Error as error:
+        raise SetupError(
+            f"the server cannot load it: {error.diag.message_primary or error}",
+            hint="Check that CC builds for the server's machine.",
+        ) from error
 
 
 def _list_module(connection: Connection, modules: list[str]) -> None:
