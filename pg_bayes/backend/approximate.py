@@ -1,0 +1,28 @@
+"""Rows for a client's plain query, while pg_bayes.approximate is on."""
+
+from typing import NamedTuple
+
+from pg_bayes.errors import Error
+from pg_bayes.query.session import Session
+from pg_bayes.query.statement import Statement
+
+
+class Reply(NamedTuple):
+    """An answer's cells, row after row, and its bound; or no cells, and why."""
+
+    cells: list[str | None] | None
+    note: str
+    state: str | None = None  # the SQLSTATE, if an error is why
+
+
+def reply(session: Session, query: str, explaining: bool) -> Reply:
+    """What bn_aqp() would do with a query. Only EXPLAIN pays for the reason to run it exactly."""
+    try:
+        found = session.answer(query, None, fallback=True)
+        if not isinstance(found, Statement):
+            return Reply([cell for row, _ in found.records() for cell in row], f"{found.error:.2%}")
+        if explaining:
+            session.answer(query, None, fallback=False)
+    except Error as error:
+        return Reply(None, error.message, error.sqlstate)
+    return Reply(None, "the exact query is quicker")
