@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, Formatter, FuncFormatter, NullLocato
 
 from pg_bayes.report.canvas import BLUE, GREY, ORANGE, Picture, picture
 from pg_bayes.report.outcome import FilterRows, Outcome, Status
+from pg_bayes.report.plans import Compared
 from pg_bayes.report.results import Report
 
 Points = Sequence[tuple[float, float]]
@@ -52,6 +53,22 @@ def plots(report: Report) -> list[Picture]:
         ),
     ]
     return [picture(title, caption, draw) for shown, title, caption, draw in candidates if shown]
+
+
+def run_times(queries: Sequence[Compared]) -> list[Picture]:
+    """The plot of a report on plans, if any query ran."""
+    caption = (
+        "A point for each query. Those below the line are quicker with the models' row counts."
+    )
+    return [picture("On against off", caption, partial(_run_times, queries))] if queries else []
+
+
+def _run_times(queries: Sequence[Compared], figure: Figure) -> None:
+    axes = figure.subplots()
+    for changed, label, colour in ((False, "same plan", GREY), (True, "plan changed", BLUE)):
+        points = [(q.off_ms, q.on_ms) for q in queries if q.plan_changed == changed]
+        _scatter(axes, points, label, colour)
+    _against_truth(axes, "milliseconds with pg_bayes.planner off", "with it on")
 
 
 def _estimates(answers: Sequence[Outcome], figure: Figure) -> None:

@@ -53,13 +53,17 @@ class Report:
             "summary": asdict(self.summary),
             "queries": [asdict(outcome) for outcome in self.queries],
         }
-        return json.dumps(_plain(content), allow_nan=False)
+        return as_json(content)
 
     def to_html(self) -> str:
         """One page that needs no network and no scripts."""
         from pg_bayes.report.page import render  # matplotlib is slow to import
 
         return render(self)
+
+
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps(_plain(content), allow_nan=False)
 
 
 def _plain(value: Any) -> Any:

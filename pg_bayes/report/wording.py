@@ -60,7 +60,7 @@ def figures(summary: Summary) -> list[Section]:
         "Error",
         ("answers used", used.error, percent),
         ("all answers", every.error, percent),
-        ("q-error of plain counts", every.count_q_error, _number),
+        ("q-error of plain counts", every.count_q_error, number),
     )
     bounds = Section(
         "Bounds that held",
@@ -73,13 +73,13 @@ def figures(summary: Summary) -> list[Section]:
     )
     planner = _spreads(
         "Q-error of filters' rows",
-        ("model", summary.model_q_error, _number),
-        ("PostgreSQL's planner", summary.planner_q_error, _number),
+        ("model", summary.model_q_error, number),
+        ("PostgreSQL's planner", summary.planner_q_error, number),
     )
     time = _spreads(
         "Time of the answers used",
-        ("model, ms", summary.model_ms, _number),
-        ("exact query, ms", summary.exact_ms, _number),
+        ("model, ms", summary.model_ms, number),
+        ("exact query, ms", summary.exact_ms, number),
         ("speed-up", summary.speed_up, _times),
     )
     return [section for section in (error, bounds, planner, time) if section.rows]
@@ -96,8 +96,8 @@ def listings(report: Report) -> list[Section]:
             ("Worst answers that the fallback replaces", Status.FALLBACK),
         )
     ]
-    others = [(number, o) for number, o in numbered if o.status in _UNCOMPARED]
-    rows = [[_place(n, o), o.status, shorten(o.reason or "", _LONGEST_REASON)] for n, o in others]
+    others = [(n, o) for n, o in numbered if o.status in _UNCOMPARED]
+    rows = [[place(n, o.line), o.status, reason(o.reason or "")] for n, o in others]
     queries = [outcome.sql for _, outcome in others]
     sections.append(Section("Not compared", ["query", "status", "reason"], rows, queries))
     return [section for section in sections if section.rows]
@@ -119,6 +119,18 @@ def percent(share: float | None) -> str:
     return "<0.01%" if share < 1e-4 else f"{share:.{1 + (share < 0.1)}%}"
 
 
+def number(value: float) -> str:
+    return f"{value:,.{(value < 100) + (value < 10)}f}"
+
+
+def place(position: int, line: int | None) -> str:
+    return f"#{position}" if line is None else f"line {line}"
+
+
+def reason(text: str) -> str:
+    return shorten(text, _LONGEST_REASON)
+
+
 def shorten(text: str, length: int) -> str:
     """Text on one line, of at most some length."""
     line = " ".join(text.split())
@@ -127,9 +139,9 @@ def shorten(text: str, length: int) -> str:
 
 def _compared(title: str, numbered: Sequence[tuple[int, Outcome]]) -> Section:
     rows = [
-        [_place(number, o), percent(o.error), percent(o.bound)]
-        + ([f"{n:,}" for n in astuple(o.filter_rows)] if o.filter_rows else [_NOTHING] * 3)
-        for number, o in numbered
+        [place(n, o.line), percent(o.error), percent(o.bound)]
+        + ([f"{r:,}" for r in astuple(o.filter_rows)] if o.filter_rows else [_NOTHING] * 3)
+        for n, o in numbered
     ]
     names = ["query", "error", "bound", "true rows", "model", "planner"]
     return Section(title, names, rows, [outcome.sql for _, outcome in numbered])
@@ -144,10 +156,6 @@ def _spreads(title: str, *lines: tuple[str, Spread | None, Callable[[float], str
     return Section(title, ["", "queries", "mean", "median", "95%", "99%", "max"], rows)
 
 
-def _place(number: int, outcome: Outcome) -> str:
-    return f"#{number}" if outcome.line is None else f"line {outcome.line}"
-
-
 def _coverage(coverage: Coverage | None) -> str:
     return f"{_share(coverage.share)} (of {coverage.values:,})" if coverage else _NOTHING
 
@@ -155,10 +163,6 @@ def _coverage(coverage: Coverage | None) -> str:
 def _share(share: float) -> str:
     """Never rounded up to all."""
     return percent(share if share == 1 else min(share, 0.999))
-
-
-def _number(value: float) -> str:
-    return f"{value:,.{(value < 100) + (value < 10)}f}"
 
 
 def _times(factor: float) -> str:
