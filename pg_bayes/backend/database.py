@@ -67,7 +67,10 @@ class ServerDatabase:
         def batches(batch: Any) -> Iterator[tuple[Any, ...]]:
             while len(batch):
                 yield from (tuple(row.values()) for row in batch)
-                batch = cursor.fetch(_BATCH)
+                try:
+                    batch = cursor.fetch(_BATCH)
+                except plpy.SPIError as error:
+                    raise _translate(error) from None
             cursor.close()
 
         return batches(first)

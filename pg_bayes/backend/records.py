@@ -76,15 +76,22 @@ class _Record(dict[str, str | None]):
         text = self.cells[self.asked - 1] if self.asked <= len(self.cells) else None
         return None if text is None else _cell(text, self.wrong)
 
+    def require_read(self) -> None:
+        """Raise an error if the listed columns did not fit the values."""
+        if self.asked != len(self.cells):
+            self.wrong.insert(
+                0, f"the query has {len(self.cells)} columns, but AS lists {self.asked}"
+            )
+        if self.wrong:
+            hint = "List each of the query's columns with its type, and _bounds or _source at will."
+            raise InvalidInput(self.wrong[0], hint, "42804")
+
 
 def records(rows: Iterable[tuple[list[str | None], str | None]], source: str) -> Iterator[_Record]:
     """A record for each row of values and bounds."""
-    for values, bounds in rows:
-        yield (record := _Record(values, bounds, source))
-        if record.asked != len(values):
-            record.wrong.insert(
-                0, f"the query has {len(values)} columns, but AS lists {record.asked}"
-            )
-        if record.wrong:
-            hint = "List each of the query's columns with its type, and _bounds or _source at will."
-            fail(InvalidInput(record.wrong[0], hint, "42804"))
+    try:
+        for values, bounds in rows:
+            yield (record := _Record(values, bounds, source))
+            record.require_read()
+    except Error as error:
+        fail(error)

@@ -59,7 +59,10 @@ class Estimate(NamedTuple):
             )
         if self.scale is not None:
             numbers = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
-        pattern = "%r" if self.scale is None or self.scale > 15 else f"%.{self.scale}f"
+        if self.scale is not None and self.scale <= 15:
+            pattern = f"%.{self.scale}f"
+        else:  # more digits of an estimate would only take longer to write and to read
+            pattern = "%r" if self.numbers.exact else "%.13g"
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
         if not isfinite(numbers @ numbers):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]
