@@ -28,7 +28,7 @@ class Bench:
         self.shared = shared
         self.dsn = start_server(server, _SETTINGS).dsn
         self.training_seconds: dict[tuple[str, str], float] = {}
-        self._keep_models = keep_models
+        self.keep_models = keep_models
         spec = importlib.util.spec_from_file_location("score", shared / "workloads" / "score.py")
         assert spec and spec.loader
         self.scorer: Any = importlib.util.module_from_spec(spec)
@@ -68,7 +68,7 @@ class Bench:
         with pg_bayes.connect(self.dsn) as client:
             kept = "SELECT FROM bayes.models WHERE relation = %s::regclass AND options @> %s"
             wanted = Jsonb({"max_size": parse_size(size)})
-            if self._keep_models and client.connection.execute(kept, [table, wanted]).rowcount:
+            if self.keep_models and client.connection.execute(kept, [table, wanted]).rowcount:
                 return
             seconds = timed(lambda: client.train(table, max_size=size))
         self.training_seconds = {k: v for k, v in self.training_seconds.items() if k[0] != table}

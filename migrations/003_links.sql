@@ -23,6 +23,8 @@ CREATE TABLE bayes.links (
     bridge integer[],
     -- Little-endian 4-byte floats, with a row for each bin of the left view.
     counts bytea,
+    -- A left and a right column's number, and then their bias, for each pair that has any.
+    biases float8[] NOT NULL DEFAULT '{}',
     PRIMARY KEY (left_table, left_columns, right_table, right_columns),
     FOREIGN KEY (left_table, left_training)
         REFERENCES bayes.models (relation, training) ON DELETE CASCADE,

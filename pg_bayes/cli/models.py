@@ -13,13 +13,19 @@ from pg_bayes.errors import InvalidInput
 
 if TYPE_CHECKING:
     from pg_bayes.client.api import Client
-    from pg_bayes.learn.job import Trained
 
 
 @click.command()
 @click.argument("tables", nargs=-1, required=True, metavar="TABLE...")
 @click.option("--columns", metavar="A,B", help="Model only these columns.")
 @click.option("--max-size", default="4MB", show_default=True, help="The most to store for a table.")
+@click.option(
+    "--join",
+    "joins",
+    multiple=True,
+    metavar="T.A=U.B",
+    help="A join that no foreign key declares. A longer key is T.A,B=U.C,D.",
+)
 @click.option(
     "--structure",
     type=click.Choice(["junction-tree", "chow-liu"]),
@@ -29,7 +35,12 @@ if TYPE_CHECKING:
 )
 @dsn_option
 def train(
-    tables: tuple[str, ...], columns: str | None, max_size: str, structure: str, dsn: str | None
+    tables: tuple[str, ...],
+    columns: str | None,
+    max_size: str,
+    joins: tuple[str, ...],
+    structure: str,
+    dsn: str | None,
 ) -> None:
     """Learn and store a model of each table. Writers are never blocked.
 
@@ -37,16 +48,14 @@ def train(
     Examples:
       pg-bayes train flights
       pg-bayes train sales.orders --columns region,amount,placed_at --max-size 1MB
+      pg-bayes train flights planes --join flights.tailnum=planes.tailnum
     """
     from pg_bayes.client.api import parse_size
 
-    options = {"max_size": parse_size(max_size), "structure": structure}
+    options = {"max_size": parse_size(max_size), "structure": structure, "joins": joins}
     with open_client(dsn) as client:
         names = None if columns is None else _column_names(columns)
-        for table in tables:
-            client.check_trainable(table)  # all of them, before the long work on any
-        for table in tables:
-            train_with_progress(client, table, columns=names, **options)
+        train_with_progress(client, *tables, columns=names, **options)
 
 
 @click.command()
@@ -162,22 +171,28 @@ def open_client(dsn: str | None) -> "Client":
     return Client(connection)
 
 
-def train_with_progress(client: "Client", table: str, **options: Any) -> "Trained":
-    """Train with a progress bar, and say what came of it."""
+def train_with_progress(client: "Client", *tables: str, **options: Any) -> None:
+    """Train with a progress bar for each table, and say what came of it."""
     from pg_bayes.cli.tables import format_size, progress_bar
 
-    start = time.perf_counter()
-    with progress_bar(f"Training {table}") as progress:
-        trained = client.train(table, progress=progress, **options)
-    model, held = trained.model, ", held exactly" if trained.exact else ""
-    click.echo(
-        f"Trained {model.relation}: {_some(model.rows, 'row')}"
-        f" and {_some(len(model.columns), 'column')}"
-        f" in {format_size(model.bytes)}{held}, in {time.perf_counter() - start:.1f} s."
-    )
-    for name, reason in trained.left_out.items():
-        click.echo(f"  Left out {name}: {reason}.")
-    return trained
+    joins: list[str] = []
+    for table, training in client.trainings(tables, **options):
+        start = time.perf_counter()
+        with progress_bar(f"Training {table}") as progress:
+            trained = training(progress)
+        model, held = trained.model, ", held exactly" if trained.exact else ""
+        click.echo(
+            f"Trained {model.relation}: {_some(model.rows, 'row')}"
+            f" and {_some(len(model.columns), 'column')}"
+            f" in {format_size(model.bytes)}{held}, in {time.perf_counter() - start:.1f} s."
+        )
+        for name, reason in trained.left_out.items():
+            click.echo(f"  Left out {name}: {reason}.")
+        joins += [join for join in trained.joins if join not in joins]
+    if joins:
+        click.echo("\n  ".join([f"Found {_some(len(joins), 'join')}:", *joins]))
+    elif len(tables) > 1:
+        click.echo("Found no joins. Where no foreign key declares one, add --join T.A=U.B.")
 
 
 def _some(count: int, noun: str) -> str:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import psycopg
 
@@ -43,26 +43,75 @@ class Client:
             )
         self._session = Session(self._db, partial(models.read_parts, self._db))
 
-    def train(
+    @overload
+    def train(  # type: ignore[overload-overlap]
         self,
         table: str,
+        columns: Sequence[str] | None = ...,
+        max_size: int | str = ...,
+        structure: str = ...,
+        progress: "Progress | None" = ...,
+        joins: Sequence[str] = ...,
+    ) -> "Trained": ...
+
+    @overload
+    def train(
+        self,
+        table: Sequence[str],
+        columns: Sequence[str] | None = ...,
+        max_size: int | str = ...,
+        structure: str = ...,
+        progress: "Progress | None" = ...,
+        joins: Sequence[str] = ...,
+    ) -> "list[Trained]": ...
+
+    def train(
+        self,
+        table: str | Sequence[str],
         columns: Sequence[str] | None = None,
         max_size: int | str = "4MB",
         structure: str = "junction-tree",
         progress: "Progress | None" = None,
-    ) -> "Trained":
-        """Learn and store a table's model. `progress` hears each stage and the share done."""
-        from pg_bayes.learn.job import train
+        joins: Sequence[str] = (),
+    ) -> "Trained | list[Trained]":
+        """Learn and store the model of a table, or of each in a list.
+
+        `joins` are written as T.A=U.B. `progress` hears each stage and the share done.
+        """
+        steps = self.trainings(_listed(table), columns, max_size, structure, joins)
+        trained = [step(progress or (lambda *_: None)) for _, step in steps]
+        return trained[0] if isinstance(table, str) else trained
+
+    def trainings(
+        self,
+        tables: Sequence[str],
+        columns: Sequence[str] | None = None,
+        max_size: int | str = "4MB",
+        structure: str = "junction-tree",
+        joins: Sequence[str] = (),
+    ) -> "list[tuple[str, Callable[[Progress], Trained]]]":
+        """Check the tables and declare the joins. Give each table's training, to run in turn."""
+        from pg_bayes.learn import job
+        from pg_bayes.learn.joins import parse_join
         from pg_bayes.learn.train import Options
 
-        names = [columns] if isinstance(columns, str) else columns
-        options = Options(None if names is None else tuple(names), parse_size(max_size), structure)
-        oid = self._oid(table)
-        return train(self._db, self._transaction, oid, options, progress or (lambda *_: None))
-
-    def check_trainable(self, table: str) -> None:
-        """Raise an error unless the table exists and this role owns it."""
-        models.require_owner(self._db, describe_table(self._db, self._oid(table)))
+        names = None if columns is None else _listed(columns)
+        options = Options(names, parse_size(max_size), structure)
+        named = {job.check_trainable(self._db, self._oid(table)).oid: table for table in tables}
+        declared = {text: parse_join(self._db, text, self._oid) for text in _listed(joins)}
+        for text, join in declared.items():
+            if join.left not in named and join.right not in named:
+                raise InvalidInput(
+                    f"the join {text} is of no table that is being trained",
+                    "Name its tables too, as in: pg-bayes train a b --join a.b_id=b.id",
+                )
+        if declared:
+            job.declare(self._db, self._transaction, list(declared.values()))
+        train, oids = partial(job.train, self._db, self._transaction), list(named)
+        return [
+            (named[oid], partial(train, oid, options, later=oids[number + 1 :]))
+            for number, oid in enumerate(oids)
+        ]
 
     def models(self) -> list[models.ModelInfo]:
         """The models that this role may read."""
@@ -149,9 +198,13 @@ class Client:
         from pg_bayes.btl.program import Program
 
         if isinstance(program, Program):
-            planned = query or program.graph.result is not None
+            planned = query or given or program.graph.result is not None
             orders = [program.order(query or None, given)] if planned else []
             parts, tables = stored.dump(program.graph, orders), program.graph.tables
+        elif query or given:
+            raise InvalidInput(
+                "a dynamic network is planned for its readings", "Leave out --query and --given."
+            )
         else:
             parts, tables = stored.dump(program.graph, []), program.graph.step.tables
         with self._transaction():
@@ -193,6 +246,10 @@ def connect(dsn: str | None = None) -> Client:
     except BaseException:
         connection.close()
         raise
+
+
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def parse_size(size: int | str) -> int:

@@ -56,17 +56,18 @@ def choose_cuts(states: States) -> list[NDArray[np.intp]]:
     return [np.array(sorted(firsts[:bins]) + null, np.intp) for bins in wanted]
 
 
-def losses(states: States) -> list[float]:
+def losses(states: States, key: bool = False) -> list[float]:
     """The error that is left where a column is unknown, and then known to each of its levels.
 
     The figures are relative. They add the three uses of a column: naming its values in filters and
-    groups, bounding it in ranges, and summing it.
+    groups, bounding it in ranges, and summing it. A join's key has only the first.
     """
     column, counts = states.column, states.counts
     if len(counts) < 2:
         return [float(column.size > 1), 0.0]
     shares = counts / counts.sum()
-    numbers = _standardized(states.means, counts) if column.kind in NUMBERS else None
+    ordered, summed = (column.kind in kinds and not key for kinds in (ORDERED, NUMBERS))
+    numbers = _standardized(states.means, counts) if summed else None
     named = 1.0 if len(counts) <= GROUPS else 0.3 if column.kind in ORDERED else 0.5
     if column.spans:
         named *= 1 - float(shares[column.spans.states].sum())
@@ -81,7 +82,7 @@ def losses(states: States) -> list[float]:
         firsts = cuts[cuts < len(counts)]
         lengths, masses = np.diff(firsts, append=len(counts)), np.add.reduceat(shares, firsts)
         loss = named * max(0, 1 + float(masses @ np.log(masses) / information))
-        if column.kind in ORDERED:
+        if ordered:
             loss += _RANGES * (1.5 - named) * float(masses**1.5 @ (lengths > 1))
         if numbers is not None:
             means = (np.add.reduceat(shares * numbers, firsts) / masses).repeat(lengths)

@@ -1,5 +1,7 @@
 """Decide which columns keep all of their values, and how many states the others get."""
 
+from collections.abc import Iterable, Mapping
+
 from pg_bayes.learn.states import Census, States
 from pg_bayes.model.column import NUMBERS, TIMES
 from pg_bayes.model.format import dump_column
@@ -30,12 +32,22 @@ class Dictionaries:
                 return None
         return [self._make(number, None)[0] for number in range(len(self._censuses))]
 
-    def within(self, budget: float) -> list[States]:
-        """Share a budget evenly. What the smaller columns leave goes to the larger."""
-        chosen: dict[int, States] = {}
+    def whole_keys(self, keys: Iterable[int], budget: float, limit: int) -> dict[int, States]:
+        """Every value of as many keys as fit, of those with up to `limit`, the smallest first."""
+        chosen = {}
+        for number in sorted(keys, key=lambda n: self._censuses[n].size):
+            if self._censuses[number].whole and self._censuses[number].size <= limit:
+                states, size = self._make(number, None)
+                if size <= budget:
+                    chosen[number], budget = states, budget - size
+        return chosen
+
+    def within(self, budget: float, settled: Mapping[int, States]) -> list[States]:
+        """Share a budget evenly among unsettled columns. What the smaller leave goes to others."""
+        chosen = dict(settled)
         order = sorted(range(len(self._censuses)), key=lambda n: self._censuses[n].size)
         largest = budget
-        for number in order:
+        for number in (n for n in order if n not in settled):
             share = budget / (len(order) - len(chosen))
             if self._censuses[number].transfer.kind in NUMBERS:
                 # Spans answer ranges and sums about as well as the values themselves.

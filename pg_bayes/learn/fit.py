@@ -1,13 +1,14 @@
 """Find the best network that fits a budget, by planning, encoding and measuring."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from pg_bayes.learn.chow_liu import chow_liu_families
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.cuts import choose_cuts, losses
-from pg_bayes.learn.dictionary import Dictionaries
+from pg_bayes.learn.dictionary import MAX_STATES, Dictionaries
 from pg_bayes.learn.hub import Hubs
-from pg_bayes.learn.joints import Joints, Planned
+from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.learn.refine import Refiner, first_share
 from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.states import States
@@ -36,7 +37,10 @@ def size_of(network: Network) -> int:
 class Fitter:
     """Each method gives a network within the budget, or None. `sample` is in its states."""
 
-    def __init__(self, db: Database, survey: Survey, budget: int, progress: Progress) -> None:
+    def __init__(
+        self, db: Database, survey: Survey, budget: int, progress: Progress, keys: Set[int]
+    ) -> None:
+        self._keys, self._small = keys, survey.rows <= FAMILY_CELLS
         self.sample: Rows = []
         self._survey, self._budget, self._progress = survey, budget, progress
         self._dictionaries = Dictionaries(db, survey.censuses)
@@ -49,8 +53,8 @@ class Fitter:
         states = self._dictionaries.whole(self._budget)
         if states is None:
             return None
-        self._use(states)
-        views = [View(number, 0) for number in range(len(states))]
+        self._use(self._with_cuts(states) if self._keys else states)  # a bridge needs views
+        views = [View(number, column.finest) for number, column in enumerate(self._columns)]
         views.sort(key=lambda view: self._columns[view.column].size)
         limit = min(EXACT_CELLS, MAX_CODES // len(views))
         if self._survey.rows > limit and self._joints().of(dict(views)).cells > 2 * limit:
@@ -59,20 +63,12 @@ class Fitter:
 
     def junction_tree(self) -> Network | None:
         for share in _DICTIONARY_SHARES:
-            self._use_views(share)
-            joints, stakes = self._joints(), [losses(states) for states in self._states]
-            cap = min(max(FAMILY_CELLS, self._budget // 8), MAX_CELLS // 2)
-            hubs = Hubs(joints, stakes, cap, MAX_CODES // 2)
-            refiner = Refiner(joints, stakes, cap)
-            fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)
-            least = sum(stage.least for stage in refiner.stages({}))
-            # The first plan nearly always fits. The last is the smallest that there is.
-            for caution in (1, 0.9, 0.5, 0):
-                room = (self._budget - fixed) * caution
-                hub = self._fit_hub(hubs, min(room * _HUB_SHARE, room - least))
-                plan = self._fit_refinements(refiner, hub, room)
-                if network := self._within_budget([planned.family for planned in plan]):
-                    return network
+            whole_keys = self._use_views(share)
+            # With its keys in the hub, a join finds the very rows that match. That takes up to a
+            # cell for each row, so in a large table it would leave no room for anything else.
+            start = {n: self._columns[n].finest for n in whole_keys if self._small}
+            if network := self._tree_from(start) or (self._tree_from({}) if start else None):
+                return network
         return None
 
     def chow_liu(self) -> Network | None:
@@ -84,13 +80,38 @@ class Fitter:
                     return network
         return None
 
-    def _use_views(self, share: float) -> None:
-        states = self._dictionaries.within(self._budget * share)
+    def _tree_from(self, start: Levels) -> Network | None:
+        """A junction tree whose hub holds at least some views."""
+        joints = self._joints()
+        stakes = [losses(states, n in self._keys) for n, states in enumerate(self._states)]
+        cap = min(max(FAMILY_CELLS, self._budget // 8), MAX_CELLS // 2)
+        hubs = Hubs(joints, stakes, cap, MAX_CODES // 2, start)
+        refiner = Refiner(joints, stakes, cap)
+        fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)
+        least = sum(stage.least for stage in refiner.stages(start))
+        # The first plan nearly always fits. The last is the smallest that there is.
+        for caution in (1, 0.9, 0.5, 0):
+            room = (self._budget - fixed) * caution
+            hub = self._fit_hub(hubs, min(room * _HUB_SHARE, room - least))
+            plan = self._fit_refinements(refiner, hub, room)
+            if network := self._within_budget([planned.family for planned in plan]):
+                return network
+        return None
+
+    def _use_views(self, share: float) -> list[int]:
+        """Choose every column's states and views, and give the keys that stay whole."""
+        budget = self._budget * share
+        room, limit = (2 * budget, FAMILY_CELLS) if self._small else (budget / 2, MAX_STATES)
+        whole_keys = self._dictionaries.whole_keys(self._keys, room, limit)
+        self._use(self._with_cuts(self._dictionaries.within(budget, whole_keys)))
+        return list(whole_keys)
+
+    def _with_cuts(self, states: list[States]) -> list[States]:
         for number, found in enumerate(states):
             self._progress("choosing states", number / len(states))
             self._survey.estimate_distinct(number, found)
             found.column = replace(found.column, cuts=choose_cuts(found))
-        self._use(states)
+        return states
 
     def _use(self, states: list[States]) -> None:
         self._states, self._columns = states, [found.column for found in states]

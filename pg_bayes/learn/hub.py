@@ -16,13 +16,18 @@ class Hubs:
     """A sequence of ever larger hubs, each adding the view that removes most error for its bits."""
 
     def __init__(
-        self, joints: Joints, losses: list[list[float]], max_cells: int, max_codes: int
+        self,
+        joints: Joints,
+        losses: list[list[float]],
+        max_cells: int,
+        max_codes: int,
+        start: Levels,
     ) -> None:
         self._joints, self._losses = joints, losses
         self._max_cells, self._max_codes = max_cells, max_codes
         self._finest = [column.finest for column in joints.columns]
-        self._growth = self._grow({}, float("inf"))
-        self._grown: list[Levels] = [next(self._growth, {0: 0})]
+        self._growth = self._grow(start, float("inf"))
+        self._grown: list[Levels] = [start or next(self._growth, {0: 0})]
         self._sizes = [self.size(self._grown[0])]
 
     def within(self, budget: float) -> Levels:

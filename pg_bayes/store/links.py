@@ -1,7 +1,8 @@
 """What is stored about joins: those that were declared, and what was measured on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from pg_bayes.model.network import Network, View
 from pg_bayes.store.database import Database, array
 
 MAX_BINS = 257  # of a bridge's view: 256, and NULL
+ALONE = -1  # in place of one column of a pair
 _MAX_ROWS = 1e30
 
 # The foreign keys of bayes.links remove a link with the models that it was measured on.
 _READ = f"""
 SELECT left_table::pg_catalog.int8 AS left_oid, right_table::pg_catalog.int8 AS right_oid,
-    left_columns, right_columns, rows, bias, bridge,
+    left_columns, right_columns, rows, bias, biases, bridge,
     CASE WHEN pg_catalog.octet_length(counts) OPERATOR(pg_catalog.<=) {4 * MAX_BINS**2}
         THEN counts END AS counts
 FROM bayes.links
@@ -64,6 +66,9 @@ class Link(NamedTuple):
     rows: float  # the true size of the unfiltered inner join
     bias: float  # the squared relative error to allow for dependence that the bridge lacks
     bridge: Bridge | None
+    # `bias` is the largest of these. A query need only allow for those of its own columns: by the
+    # numbers of a left and a right column, or of one with ALONE if its values differ in matches.
+    biases: Mapping[tuple[int, int], float] = MappingProxyType({})
 
 
 def read_links(db: Database, oid: int) -> list[Link]:
@@ -72,7 +77,7 @@ def read_links(db: Database, oid: int) -> list[Link]:
     A malformed one is passed over, or its writer could spoil every join of the other table.
     """
     links = []
-    for left, right, ours, theirs, rows, bias, views, counts in db.rows(_READ, str(oid)):
+    for left, right, ours, theirs, rows, bias, triples, views, counts in db.rows(_READ, str(oid)):
         bridge = None if views is None else _bridge(views, counts)
         if (
             _all_of(str, ours)
@@ -80,9 +85,10 @@ def read_links(db: Database, oid: int) -> list[Link]:
             and len(ours) == len(theirs) > 0
             and 0 <= rows < _MAX_ROWS
             and 0 <= bias < inf
+            and (biases := _biases(triples)) is not None
             and (views is None or bridge is not None)
         ):
-            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bias, bridge))
+            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bias, bridge, biases))
     return links
 
 
@@ -96,7 +102,7 @@ def save_link(db: Database, link: Link, trainings: tuple[str, str]) -> None:
     db.rows(
         "INSERT INTO bayes.links"
         " SELECT l.relation, $2::text[], r.relation, $4::text[], l.training, r.training,"
-        " $7::float8, $8::float8, $9::int[], decode($10::text, 'hex')"
+        " $7::float8, $8::float8, $9::int[], decode($10::text, 'hex'), $11::float8[]"
         " FROM bayes.models l, bayes.models r WHERE l.relation = $1::oid AND r.relation = $3::oid"
         " AND l.training = $5::uuid AND r.training = $6::uuid ON CONFLICT DO NOTHING",
         *_parameters(Join(*link[:4])),
@@ -105,6 +111,16 @@ def save_link(db: Database, link: Link, trainings: tuple[str, str]) -> None:
         repr(float(link.bias)),
         views,
         None if counts is None else counts.hex(),
+        array(str(number) for pair, bias in link.biases.items() for number in (*pair, bias)),
+    )
+
+
+def readable_model(db: Database, oid: int) -> list[tuple[str, list[str]]]:
+    """If this role may read a table's model: its training, and the columns that still hold."""
+    return db.rows(
+        "SELECT training::text, bayes.intact_columns(m) FROM bayes.models m"
+        " WHERE relation = $1::oid",
+        str(oid),
     )
 
 
@@ -131,6 +147,13 @@ def _bridge(views: Sequence[int], data: bytes | None) -> Bridge | None:
     if not (np.isfinite(counts).all() and counts.min() >= 0 and counts.any()):
         return None
     return Bridge(View(*views[:2]), View(*views[3:5]), counts.astype(np.float64))
+
+
+def _biases(triples: Sequence[float]) -> dict[tuple[int, int], float] | None:
+    if len(triples) % 3 or not _all_of(float, triples) or not np.isfinite(triples).all():
+        return None
+    found = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+    return {(int(left), int(right)): bias for left, right, bias in found if bias > 0}
 
 
 def _all_of(kind: type, items: Sequence[object]) -> bool:

@@ -1,0 +1,164 @@
+"""Measure a join whose keys the models do not hold whole: its size, and a sample of its rows."""
+
+from dataclasses import replace
+from math import sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pg_bayes.engine.factors import Codes
+from pg_bayes.engine.tree import Key
+from pg_bayes.learn.attributes import find_attribute
+from pg_bayes.learn.dependence import Observed, find_dependence
+from pg_bayes.learn.keys import Transfer
+from pg_bayes.model.column import ORDERED
+from pg_bayes.model.format import load
+from pg_bayes.model.inference import Inference
+from pg_bayes.model.network import Network, View
+from pg_bayes.store import links, models
+from pg_bayes.store.catalog import Table, describe_table
+from pg_bayes.store.database import Database, array, identifier, literal
+from pg_bayes.store.links import MAX_BINS, Join, Link
+
+SAMPLE_ROWS = 250_000
+_SAMPLE_CODES = 2**24  # rows times columns
+_MAX_COLUMNS = 128  # of each table
+_MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample from
+
+
+class _Side(NamedTuple):
+    table: Table
+    network: Network
+    training: str
+    keys: tuple[str, ...]
+    intact: list[str]  # the modelled columns that are as they were
+
+
+def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | None:
+    """A link and the trainings that it is for, if the join needs one and this role can read it.
+
+    The transaction needs the settings that `learn.train.learn` does.
+    """
+    left, right = _side(db, join.left, join.left_columns), _side(db, join.right, join.right_columns)
+    if left is None or right is None or not (_has_spans(left) or _has_spans(right)):
+        return None
+    rows, *most = _size(db, left, right)
+    bridge, biases = None, dict[tuple[int, int], float]()
+    if rows:
+        bridge, biases = find_dependence(*_sample(db, left, right, rows, most), rows)
+    link = Link(*join, rows, max(biases.values(), default=0.0), bridge, biases)
+    return link, (left.training, right.training)
+
+
+def _side(db: Database, oid: int, keys: tuple[str, ...]) -> _Side | None:
+    for training, intact in links.readable_model(db, oid):
+        if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
+            network = load(parts)
+            if set(keys) <= set(network.names):
+                return _Side(describe_table(db, oid), network, training, keys, intact)
+    return None
+
+
+def _has_spans(side: _Side) -> bool:
+    return any(side.network.columns[side.network.names.index(key)].spans for key in side.keys)
+
+
+def _condition(left: _Side, right: _Side) -> str:
+    pairs = zip(map(identifier, left.keys), map(identifier, right.keys), strict=True)
+    return " AND ".join(f"l.{ours} = r.{theirs}" for ours, theirs in pairs)
+
+
+def _size(db: Database, left: _Side, right: _Side) -> tuple[float, ...]:
+    """The join's rows, without making them, and the most that share a key on each side."""
+    numbers = range(len(left.keys))
+    ours, theirs = (
+        f"(SELECT count(*), {keys} FROM {table} GROUP BY {keys})"
+        for table, keys in (
+            (s.table.sql, ", ".join(map(identifier, s.keys))) for s in (left, right)
+        )
+    )
+    names = ", ".join(f"k{n}" for n in numbers)
+    return db.rows(
+        "SELECT coalesce(sum(l.n::float8 * r.n), 0) AS rows, max(l.n) AS ours, max(r.n) AS theirs"
+        f" FROM {ours} AS l (n, {names}) JOIN {theirs} AS r (n, {names})"
+        f" ON {' AND '.join(f'l.k{n} = r.k{n}' for n in numbers)}"
+    )[0]
+
+
+def _sample(
+    db: Database, left: _Side, right: _Side, rows: float, most: list[float]
+) -> tuple[list[Observed], list[Observed]]:
+    readers = [_readers(left, "l"), _readers(right, "r")]
+    both = readers[0] + readers[1]
+    if not both:
+        return [], []
+    rate = min(1.0, min(SAMPLE_ROWS, _SAMPLE_CODES / len(both)) / rows)
+    # Sampling a table whose rows have several matches would draw those together, and they would
+    # pass for dependence. So such a join is thinned after it is made, as far as time allows.
+    thinned = max(sqrt(rate), sqrt(min(1.0, _MAX_JOINED / rows)))
+    rates = (rate, 1.0) if most[1] == 1 else (1.0, rate) if most[0] == 1 else (thinned, thinned)
+    ours, theirs = (
+        f"{side.table.sql} AS {alias}"
+        + f" TABLESAMPLE BERNOULLI ({100 * share}) REPEATABLE ({ord(alias)})" * (share < 1)
+        for side, alias, share in zip((left, right), "lr", rates, strict=True)
+    )
+    db.rows("SELECT FROM setseed(0)")
+    (gathered,) = db.rows(
+        f"SELECT {', '.join(f'{reader.select()} AS {reader.name}' for reader in both)} FROM ("
+        f"SELECT {', '.join(f'{reader.source} AS {reader.name}' for reader in both)}"
+        f" FROM {ours} JOIN {theirs} ON {_condition(left, right)} OFFSET 0"
+        f") AS joined WHERE random() < {rate / (rates[0] * rates[1])}"
+    )
+    if gathered[0] is None:
+        return [], []
+    observed = [reader.observe(found) for reader, found in zip(both, gathered, strict=True)]
+    return observed[: len(readers[0])], observed[len(readers[0]) :]
+
+
+def _readers(side: _Side, alias: str) -> list["_Reader"]:
+    inference, readers = Inference(side.network), []
+    for number, name in enumerate(side.network.names):
+        if name in side.intact and name not in side.keys and len(readers) < _MAX_COLUMNS:
+            column = side.network.columns[number]
+            levels = [n for n in range(column.finest + 1) if 1 < column.bins(n) <= MAX_BINS]
+            if levels and column.values:
+                readers.append(_Reader(side, inference, View(number, levels[-1]), alias))
+    return readers
+
+
+class _Reader:
+    """Brings one column of the joined rows into the bins of a view."""
+
+    def __init__(self, side: _Side, inference: Inference, view: View, alias: str) -> None:
+        self._inference, self._view = inference, view
+        self._column = column = side.network.columns[view.column]
+        self._bins = column.coarsen(column.finest, view.level)
+        name = side.network.names[view.column]
+        self.name, self.source = f"{alias}{view.column}", f"{alias}.{identifier(name)}"
+        self._attribute = replace(find_attribute(side.table, name), name=self.name)
+        self._transfer = Transfer(self._attribute, max(map(len, column.values)))
+
+    def select(self) -> str:
+        """An aggregate that gathers the column."""
+        if self._attribute.kind not in ORDERED:
+            return self._transfer.select()
+        values, kind = self._column.values, self._attribute.base_type
+        firsts = np.flatnonzero(np.diff(self._bins[: len(values)])) + 1
+        bounds = f"{literal(array(values[state] for state in firsts))}::{kind}[]"
+        found = f"coalesce(width_bucket({self.name}::{kind}, {bounds}), {self._bins[-1]})"
+        return f"string_agg(int2send({found}::int2), '')"
+
+    def observe(self, gathered: Any) -> Observed:
+        column = self._column
+        tally = self._inference.tally({}, [Key(self._view.column, column.size)])
+        rows = np.bincount(self._bins[tally.keys[0]], tally.rows, column.bins(self._view.level))
+        return Observed(self._view, column, self._codes(gathered), rows / rows.sum())
+
+    def _codes(self, gathered: Any) -> Codes:
+        if self._attribute.kind in ORDERED:
+            return np.frombuffer(gathered, ">i2").astype(np.intp)
+        # The last value is the span or the rarest, and takes any text that the model lacks.
+        states = {value: state for state, value in enumerate(self._column.values)}
+        texts, codes = self._transfer.decode(gathered)
+        found = [states.get(text, len(states) - 1) for text in texts]
+        return self._bins[[*found, -1]].take(codes)
