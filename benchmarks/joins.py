@@ -1,4 +1,4 @@
-"""Joins: the counts of the STATS sub-plans beside the peers', and TPC-H beside its exact answers."""
+"""Joins: the STATS sub-plans beside the peers, and TPC-H beside its exact answers."""
 
 from collections.abc import Sequence
 from statistics import median

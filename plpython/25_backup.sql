@@ -1,5 +1,5 @@
--- Models and programs in pg_dump and pg_restore. A restore gives tables new OIDs, files and column
--- numbers, so a model goes by its table's name, and only while it still describes that table.
+-- Models, joins and programs in pg_dump and pg_restore. A restore gives tables new OIDs, files and
+-- column numbers, so a model goes by its table's name, and only while it still describes that table.
 
 -- pg_dump turns row_security off, which makes policies raise an error. Here they apply.
 CREATE OR REPLACE FUNCTION bayes.exports() RETURNS SETOF bayes.backup
@@ -19,7 +19,13 @@ BEGIN ATOMIC
         SELECT jsonb_object_agg(name, encode(data, 'base64'))
         FROM bayes.program_tensors t WHERE t.program = p.name
     ))
-    FROM bayes.programs p;
+    FROM bayes.programs p
+    UNION ALL
+    -- After the models, which a link needs. Joins come only with a model that this role reads.
+    SELECT 'join', to_jsonb(j) FROM bayes.joins j
+    WHERE EXISTS (SELECT FROM bayes.models m WHERE m.relation IN (j.left_table, j.right_table))
+    UNION ALL
+    SELECT 'link', to_jsonb(l) FROM bayes.links l;
 END;
 
 CREATE OR REPLACE FUNCTION bayes.restore_model(item jsonb) RETURNS void
@@ -61,12 +67,31 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION bayes.restore_join(kind text, item jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass(item ->> 'left_table') IS NULL OR to_regclass(item ->> 'right_table') IS NULL THEN
+        RETURN;
+    ELSIF kind = 'join' THEN
+        INSERT INTO bayes.joins SELECT * FROM jsonb_populate_record(NULL::bayes.joins, item)
+        ON CONFLICT DO NOTHING;
+    ELSE
+        INSERT INTO bayes.links
+        SELECT link.* FROM jsonb_populate_record(NULL::bayes.links, item) AS link
+        JOIN bayes.models l ON (l.relation, l.training) = (link.left_table, link.left_training)
+        JOIN bayes.models r ON (r.relation, r.training) = (link.right_table, link.right_training)
+        ON CONFLICT DO NOTHING;
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION bayes.restore() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     CASE NEW.kind
         WHEN 'model' THEN PERFORM bayes.restore_model(NEW.item);
         WHEN 'program' THEN PERFORM bayes.restore_program(NEW.item);
+        WHEN 'join', 'link' THEN PERFORM bayes.restore_join(NEW.kind, NEW.item);
     END CASE;
     RETURN NULL;
 END

@@ -34,7 +34,8 @@ class Observed(NamedTuple):
             return self
         bins = self.column.coarsen(self.view.level, level)
         view = View(self.view.column, level)
-        return Observed(view, self.column, bins[self.codes], np.bincount(bins, self.shares))
+        shares = np.bincount(bins, self.shares).astype(np.float64)
+        return Observed(view, self.column, bins[self.codes], shares)
 
     def coarse(self) -> "Observed":
         few = (n for n in range(self.view.level + 1) if self.column.bins(n) <= _COARSE_BINS)

@@ -116,7 +116,7 @@ def _sample(
 
 
 def _readers(side: _Side, alias: str) -> list["_Reader"]:
-    inference, readers = Inference(side.network), []
+    inference, readers = Inference(side.network), list[_Reader]()
     for number, name in enumerate(side.network.names):
         if name in side.intact and name not in side.keys and len(readers) < _MAX_COLUMNS:
             column = side.network.columns[number]

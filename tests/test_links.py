@@ -1,0 +1,258 @@
+"""Training tables that join: finding the keys, keeping them whole, and measuring links."""
+
+import numpy as np
+import pytest
+from commands import fail, succeed
+from learning import model_counts, network_of, true_counts
+from psycopg.conninfo import make_conninfo
+
+import pg_bayes
+from pg_bayes.client.database import ClientDatabase
+from pg_bayes.errors import InvalidInput
+from pg_bayes.learn import fit
+from pg_bayes.model.format import load
+from pg_bayes.store.links import ALONE, read_links
+
+# An order's lines ship soon after it, and share its colour. Nothing else is tied.
+SHOP = """
+SELECT setseed(0.5);
+CREATE TABLE orders AS
+SELECT n AS id, date '2020-01-01' + (random() * 900)::int AS placed,
+    (random() * 9)::int AS region, (ARRAY['red', 'blue', NULL])[1 + (random() * 2)::int] AS colour
+FROM generate_series(1, 10000) AS n;
+ALTER TABLE orders ADD PRIMARY KEY (id);
+CREATE TABLE lines AS
+SELECT id AS order_id, placed + (random() * 20)::int AS shipped, (random() * 50)::int AS quantity,
+    colour::char(6) AS paint
+FROM orders, generate_series(1, 3);
+INSERT INTO lines VALUES (NULL, NULL, 1, 'red'), (-1, '2020-01-01', 1, 'red');
+"""
+JOIN = "lines.order_id=orders.id"
+
+
+@pytest.fixture
+def client(dsn):
+    with pg_bayes.connect(dsn) as connected:
+        yield connected
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Treat small tables as large ones, whose keys have spans."""
+    monkeypatch.setattr(fit, "FAMILY_CELLS", 5000)
+    monkeypatch.setattr(fit, "EXACT_CELLS", 1000)
+    monkeypatch.setattr(fit, "MAX_STATES", 1000)
+
+
+@pytest.fixture
+def shop(db, client, large):
+    db.execute(SHOP)
+    client.train(["orders", "lines"], max_size="60kB", joins=[JOIN])
+
+
+def links_of(db, table):
+    (oid,) = db.execute("SELECT %s::regclass::oid", [table]).fetchone()
+    return read_links(ClientDatabase(db), oid)
+
+
+def stored(db, table):
+    parts = db.execute(
+        "SELECT name, data FROM bayes.tensors WHERE relation = %s::regclass", [table]
+    )
+    return load(dict(parts.fetchall()))
+
+
+def test_foreign_keys_are_found_from_both_ends(db, client):
+    db.execute("""
+        CREATE TABLE a (x int, y text, z int, PRIMARY KEY (x, y)) PARTITION BY HASH (x);
+        CREATE TABLE a0 PARTITION OF a FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        CREATE TABLE b (q text, p bigint, r int, s int, FOREIGN KEY (p, q) REFERENCES a);
+        CREATE TABLE c (k inet PRIMARY KEY, up inet REFERENCES c, n int);
+    """)
+    assert client.train("a").joins == ["b.p,q=a.x,y"]
+    trained = client.train("b", columns=["r"], joins=["a.y,x=b.q,p"])
+    assert len(trained.joins) == 1
+    assert trained.model.columns == ["q", "p", "r"]
+    assert client.train("c").joins == []
+
+
+def test_the_command_takes_quoted_names_and_remembers_them(db, dsn):
+    db.execute('CREATE SCHEMA "S.1"; CREATE TABLE "S.1"."T=" ("a,""b" int, up int)')
+    db.execute("CREATE TABLE u (id int)")
+    table = '"S.1"."T="'
+    joins = [f'{table}."a,""b" = public.U.ID', f'{table}.up={table}."a,""b"']
+    output = succeed("train", table, "u", "-d", dsn, *(f"--join={join}" for join in joins))
+    assert "Found 2 joins:" in output
+    assert f"  {joins[1]}\n" in output
+    assert f'Found 1 join:\n  {table}."a,""b"=u.id\n' in succeed("train", "u", "-d", dsn)
+    assert "is not a join" in fail("train", "u", "--join", "id=id", "-d", dsn)
+    db.execute("DROP TABLE u")
+    assert db.execute("SELECT count(*) FROM bayes.joins").fetchone() == (1,)
+
+
+@pytest.mark.parametrize(
+    ("join", "complaint"),
+    [
+        ("a.n", "is not a join"),
+        ("a.n=nowhere.n", '"nowhere" does not exist'),
+        ("a.m=b.n", 'column "m" of a does not exist'),
+        ("a.n,t=b.n", "number of columns"),
+        ("a.n=b.t", "cannot be compared"),
+        ("a.t=b.t", "cannot be compared"),
+        ("a.j=b.n", "type jsonb is not supported"),
+        ("a.n=v.n", "not a table"),
+        ("b.n=b.n", "no table that is being trained"),
+    ],
+)
+def test_a_wrong_join_stores_nothing(db, client, join, complaint):
+    db.execute("""
+        CREATE TABLE a (n int, t text COLLATE "C", j jsonb);
+        CREATE TABLE b (n int, t text COLLATE "POSIX"); CREATE VIEW v AS TABLE b
+    """)
+    with pytest.raises(InvalidInput, match=complaint):
+        client.train("a", joins=["a.n=b.n", join])
+    assert client.models() == []
+    assert not db.execute("TABLE bayes.joins").rowcount
+
+
+def test_a_small_table_has_its_keys_whole_in_the_hub(db):
+    db.execute("""
+        CREATE TABLE t AS SELECT n AS id, (random() * 999)::int AS owner, random() AS x,
+            (random() * 3)::int AS kind FROM generate_series(1, 80000) AS n
+    """)
+    assert network_of(db, max_size=300_000).columns[0].spans
+    network = network_of(db, max_size=300_000, keys=("id", "owner"))
+    assert not network.exact
+    assert model_counts(network, "id", "owner", "kind") == true_counts(db, "id", "owner", "kind")
+    assert network_of(db, max_size=8000, keys=("id", "owner")).rows == 80000
+
+
+def test_bulky_unique_texts_give_way_in_a_joined_table(db, client):
+    db.execute("""
+        CREATE TABLE t AS SELECT md5(n::text) AS id, repeat(md5((-n)::text), 9) AS remark,
+            repeat((n % 5)::text, 300) AS kind FROM generate_series(1, 2000) AS n
+    """)
+    assert client.train("t", max_size="100kB").left_out == {}
+    trained = client.train("t", max_size="100kB", joins="t.id=t.id")
+    assert list(trained.left_out) == ["remark"]
+    assert trained.exact
+    assert client.train("t", ["remark"], "100kB").model.columns == ["id", "remark"]
+
+
+def test_whole_keys_need_no_link(db, client):
+    db.execute(SHOP)
+    assert [t.exact for t in client.train(["orders", "lines"], joins=[JOIN])] == [True, True]
+    assert links_of(db, "orders") == []
+
+
+def test_a_link_has_the_size_the_bridge_and_what_is_left(db, shop):
+    (link,) = links_of(db, "orders")
+    lines, orders = stored(db, "lines"), stored(db, "orders")
+    assert (link.left_columns, link.right_columns, link.rows) == (("order_id",), ("id",), 30000)
+    left, right, counts = link.bridge
+    assert (lines.names[left.column], orders.names[right.column]) == ("shipped", "placed")
+    assert link.bridge.fits(lines, orders)
+    assert not link.bridge.fits(orders, lines)
+    # The sample is the whole join, so the bridge has the true rows in each bin.
+    firsts = [orders.columns[1].values[state] for state in orders.columns[1].cuts[right.level]]
+    before = "SELECT 3 * count(*) FROM orders WHERE placed < %s::date"
+    assert counts[:, :5].sum() == db.execute(before, [firsts[5]]).fetchone()[0]
+    # Three colours that determine each other have a mean square contingency of 2.
+    assert link.bias == link.biases[3, 3] == pytest.approx(2, rel=0.1)
+    assert list(link.biases) == [(3, 3)]
+
+
+def test_independent_tables_have_no_bridge_and_no_bias(db, client, large):
+    db.execute("""
+        SELECT setseed(0.5);
+        CREATE TABLE a AS SELECT n % 3000 AS k, n % 2 AS j, random() AS x, random() < 0.3 AS flag
+        FROM generate_series(1, 30000) AS n;
+        CREATE TABLE b AS SELECT (n % 3000)::numeric AS k, n % 2 AS j, random() AS y
+        FROM generate_series(1, 90000) AS n
+    """)
+    client.train(["a", "b"], max_size="40kB", joins=["a.k,j=b.k,j"])
+    (link,) = links_of(db, "a")
+    assert link[4:7] == (900_000, 0, None)
+
+
+def test_uneven_matches_count_as_bias(db, client, large):
+    db.execute("""
+        CREATE TABLE t AS SELECT n AS id, random() < 0.5 AS boss, NULL::int AS up
+        FROM generate_series(1, 20000) AS n;
+        UPDATE t SET up = id WHERE boss
+    """)
+    client.train("t", max_size="30kB", joins=["t.up=t.id"])
+    (link,) = links_of(db, "t")
+    assert link.left == link.right
+    assert link.biases[ALONE, 1] == pytest.approx(1, rel=0.1)
+
+
+def test_a_link_follows_retraining_and_goes_with_a_model(db, client, shop):
+    db.execute("DELETE FROM orders WHERE id > 9000")
+    assert client.train("orders", max_size="60kB").joins == [JOIN]
+    assert [link.rows for link in links_of(db, "lines")] == [27000]
+    client.drop("lines")
+    assert links_of(db, "orders") == []
+    db.execute("UPDATE lines SET order_id = -order_id - 5")
+    client.train("lines", max_size="60kB")
+    assert [link[4:7] for link in links_of(db, "orders")] == [(0, 0, None)]
+    db.execute("DROP TABLE lines")
+    assert not db.execute("SELECT FROM bayes.links UNION ALL SELECT FROM bayes.joins").rowcount
+
+
+def test_a_link_needs_both_tables(db, dsn, shop):
+    role = f"clerk_{db.info.dbname}"
+    db.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON lines, orders TO {role}")
+    with pg_bayes.connect(make_conninfo(dsn, user=role)) as clerk:
+        assert len(links_of(clerk.connection, "orders")) == 1
+        assert not clerk.connection.execute("DELETE FROM bayes.links").rowcount
+        assert not clerk.connection.execute("DELETE FROM bayes.joins").rowcount
+        with pytest.raises(Exception, match="row-level security"):
+            clerk.connection.execute("INSERT INTO bayes.links TABLE bayes.links")
+        db.execute(f"ALTER TABLE orders OWNER TO {role}")
+        clerk.train("orders", max_size="60kB")
+        assert len(links_of(clerk.connection, "orders")) == 1
+        db.execute("ALTER TABLE lines ENABLE ROW LEVEL SECURITY")
+        assert links_of(clerk.connection, "orders") == []
+        assert clerk.train("orders", max_size="60kB").joins == [JOIN]
+    assert links_of(db, "orders") == []
+
+
+def test_malformed_links_are_passed_over(db, shop):
+    not_numbers = np.full(1, np.nan, "<f4").tobytes().hex()
+    for change in (
+        "rows = 'NaN'",
+        "bias = -1",
+        "left_columns = '{{order_id}}'",
+        "right_columns = '{id,NULL}'",
+        "bridge = bridge[:5]",
+        "bridge[1] = -1",
+        "counts = NULL",
+        "counts = substr(counts, 5)",
+        f"counts = '\\x{not_numbers}'::bytea || substr(counts, 5)",
+        "biases = '{1,2}'",
+        "biases = '{1,Infinity,1}'",
+    ):
+        with db.transaction(force_rollback=True):
+            db.execute(f"UPDATE bayes.links SET {change}")
+            assert links_of(db, "orders") == [], change
+    db.execute("""
+        CREATE FUNCTION never(oid, oid) RETURNS boolean LANGUAGE sql RETURN false;
+        CREATE OPERATOR = (FUNCTION = never, LEFTARG = oid, RIGHTARG = oid);
+        SET search_path = public, pg_catalog
+    """)
+    assert len(links_of(db, "orders")) == 1
+
+
+def test_a_backup_keeps_links_and_joins(db, shop):
+    (before,) = links_of(db, "orders")
+    db.execute("SET search_path = ''")  # as pg_dump does
+    db.execute("CREATE TABLE public.dump AS SELECT * FROM bayes.exports(); RESET search_path")
+    db.execute("DELETE FROM bayes.models; DELETE FROM bayes.joins")
+    db.execute("INSERT INTO bayes.backup TABLE dump")
+    (after,) = links_of(db, "orders")
+    assert (after[:6], after.biases) == (before[:6], before.biases)
+    assert np.array_equal(after.bridge.counts, before.bridge.counts)
+    assert db.execute("TABLE bayes.joins").rowcount == 1
+    db.execute("DROP TABLE lines; INSERT INTO bayes.backup TABLE dump")
+    assert links_of(db, "orders") == []
