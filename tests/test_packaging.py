@@ -20,7 +20,7 @@ CHECKOUT = Path(__file__).parents[1]
 def source(tmp_path):
     """A copy of the source as it is now, committed or not."""
     copy = tmp_path / "source"
-    for name in ("pg_bayes", "plpython", "migrations"):
+    for name in ("pg_bayes", "plpython", "hook", "migrations"):
         shutil.copytree(CHECKOUT / name, copy / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)

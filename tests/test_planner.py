@@ -8,8 +8,8 @@ import pytest
 from answers import aqp, train
 from psycopg import errors
 
+from pg_bayes.client import hook
 from pg_bayes.client.connection import open_connection
-from pg_bayes.client.hook import MODULE_FILE, preload
 from pg_bayes.client.install import extension_folder
 
 _roles = itertools.count()
@@ -32,6 +32,22 @@ ALTER TABLE trips ADD FOREIGN KEY (driver) REFERENCES drivers;
 CREATE TABLE plain AS SELECT id, a, b FROM trips;
 ANALYZE;
 """
+OTHER_MODULE = """
+#include "postgres.h"
+#include "fmgr.h"
+#include "optimizer/paths.h"
+#include "optimizer/planner.h"
+PG_MODULE_MAGIC;
+static PlannedStmt *plan(Query *query, const char *text, int options, ParamListInfo parameters)
+{ elog(NOTICE, "planner"); return standard_planner(query, text, options, parameters); }
+static void scan(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *rte)
+{ elog(NOTICE, "scan %.0f", rel->rows); }
+static void join(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo *inner,
+    JoinType type, JoinPathExtraData *extra)
+{ elog(NOTICE, "join %.0f", rel->rows); }
+void _PG_init(void)
+{ planner_hook = plan; set_rel_pathlist_hook = scan; set_join_pathlist_hook = join; }
+"""
 PAIR = "SELECT * FROM trips WHERE a = 1 AND b = 1"
 JOIN = "SELECT * FROM trips t JOIN drivers d ON d.id = t.driver WHERE t.a = 1 AND d.team = 1"
 NATIVE, TRUE = 50, 1000
@@ -39,7 +55,7 @@ NATIVE, TRUE = 50, 1000
 
 def prepare(dsn):
     with open_connection(dsn) as db:
-        preload(db, extension_folder(db) / MODULE_FILE)
+        hook.preload(db, extension_folder(db) / hook.MODULE_FILE)
         db.execute(TRIPS)
         db.execute("SELECT pg_stat_force_next_flush()")
     train(dsn, "drivers")
@@ -194,6 +210,7 @@ def test_no_rows_are_planned_as_one(on):
 
 def test_replacements_are_announced(on):
     heard = notices(on)
+    on.execute("SET pg_bayes.planner_min_cost = 0")
     plan(on, JOIN + " AND t.b = 1")
     assert "pg_bayes: scan of t: rows=1000 in place of 50" in heard
     assert re.fullmatch(r"pg_bayes: join of t, d: rows=1000 in place of \d\d", heard[-1])
@@ -424,15 +441,17 @@ def test_the_module_outlives_the_extension(own):
     assert rows(own, PAIR) == NATIVE
 
 
-def test_other_hooks_still_run(trained):
+def test_earlier_hooks_still_run(trained, folder, monkeypatch):
     with psycopg.connect(trained, autocommit=True, options="-c session_preload_libraries=") as db:
-        db.execute("LOAD 'auto_explain'")
-        db.execute(f"LOAD '{extension_folder(db) / MODULE_FILE}'".encode())
-        db.execute("SET pg_bayes.planner = on; SET auto_explain.log_level = notice")
+        (folder / "other.c").write_text(OTHER_MODULE)
+        monkeypatch.setattr(hook, "source_folder", lambda _: folder)
+        hook.build_module(db, folder / "other.so")
+        for module in (folder / "other.so", extension_folder(db) / hook.MODULE_FILE):
+            db.execute(f"LOAD '{module}'".encode())
+        db.execute("SET pg_bayes.planner = on; SET pg_bayes.planner_min_cost = 0")
         heard = notices(db)
-        db.execute("SET auto_explain.log_min_duration = 0")
-        fetch(db, PAIR)
-    assert f"rows={TRUE} " in heard[-1]
+        assert rows(db, JOIN + " AND t.b = 1") == TRUE
+        assert {"planner", "scan 50", f"scan {TRUE}", f"join {TRUE}"} <= set(heard)
 
 
 def test_only_a_superuser_names_the_estimator(on):
