@@ -9,7 +9,18 @@ from benchmarks.bench import Bench
 from pg_bayes.client.embedded import stop_server
 from pg_bayes.client.folders import home
 
-PARTS = ("accuracy", "trust", "speed", "fallbacks", "dashboards", "dynamic", "networks")
+PARTS = (
+    "accuracy",
+    "trust",
+    "speed",
+    "fallbacks",
+    "dashboards",
+    "joins",
+    "dynamic",
+    "networks",
+    "plans",
+    "hook",
+)
 
 
 @click.command()
