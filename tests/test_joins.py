@@ -188,28 +188,29 @@ def test_every_table_and_key_needs_its_grant(small, grant):
 
 LARGE = """
 SELECT setseed(0.4);
-CREATE TABLE orders AS SELECT n * 3 AS id, md5(n::text) AS code, (random() * 99)::int AS day,
+CREATE TABLE orders AS SELECT {key} AS id, (random() * 99)::int AS day, n % 4 AS size,
     'p' || (random() * 4)::int AS priority FROM generate_series(1, 30000) n;
-CREATE TABLE lines AS SELECT id, code, day + (random() * 9)::int AS shipped,
-    (random() * 20)::int AS units FROM orders, generate_series(1, 1 + id % 4);
+CREATE TABLE lines AS SELECT id, day + (random() * 9)::int AS shipped,
+    (random() * 20)::int AS units FROM orders, generate_series(1, 1 + size);
 """
 
 
 @pytest.mark.parametrize("declared", [False, True])
-@pytest.mark.parametrize("key", ["id", "code"])
-def test_bounds_hold_where_keys_are_spans(db, dsn, key, declared):
-    db.execute(LARGE)
+@pytest.mark.parametrize("key", ["n * 3", "md5(n::text)"])
+def test_bounds_hold_where_models_are_unsure_of_the_key(db, dsn, key, declared):
+    db.execute(LARGE.format(key=key))
     with pg_bayes.connect(dsn) as client:
-        joins = [f"lines.{key}=orders.{key}"] * declared
+        joins = ["lines.id=orders.id"] * declared
         client.train(["orders", "lines"], max_size="30kB", joins=joins)
-    join, held, wrong = f"FROM lines l JOIN orders o USING ({key})", [], []
+    join, held, wrong = "FROM lines l JOIN orders o USING (id)", [], []
     for query in (
         f"SELECT priority, sum(units) {join} GROUP BY 1",
         f"SELECT units, count(*) {join} WHERE priority = 'p1' GROUP BY 1",
         f"SELECT priority, count(*) {join} WHERE day < 50 AND shipped > 45 GROUP BY 1",
         f"SELECT day / 10, avg(shipped) {join} GROUP BY 1",
-        f"SELECT priority, count(*) FROM orders o WHERE EXISTS"
-        f" (SELECT FROM lines l WHERE l.{key} = o.{key} AND units > 14) GROUP BY 1",
+        f"SELECT size, count(*) {join} GROUP BY 1",
+        "SELECT priority, count(*) FROM orders o WHERE EXISTS"
+        " (SELECT FROM lines l WHERE l.id = o.id AND units > 14) GROUP BY 1",
     ):
         true, rows = dict(truth(db, query)), modelled(db, query)
         for row, (group, value) in zip(rows, values(rows), strict=True):
@@ -217,4 +218,4 @@ def test_bounds_hold_where_keys_are_spans(db, dsn, key, declared):
             held.append(float(low) <= true[group] <= float(high))
             wrong.append(abs(float(value) / float(true[group]) - 1))
     assert np.mean(held) >= 0.93
-    assert not declared or np.mean(wrong) < 0.06
+    assert not declared or np.median(wrong) < 0.05

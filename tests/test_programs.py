@@ -105,6 +105,17 @@ def test_filtering_and_smoothing_a_table_of_readings(db, dsn):
     assert db.execute("SELECT * FROM bn_smooth('weather', 'SELECT 1 LIMIT 0')").fetchall() == []
     with pytest.raises(errors.ReadOnlySqlTransaction):
         db.execute("SELECT * FROM bn_filter('weather', 'DELETE FROM days RETURNING umbrella')")
+    late = "SELECT 1 / (1500 - n) > 0 AS umbrella FROM generate_series(1, 2000) n"
+    with pytest.raises(errors.DivisionByZero) as raised:
+        db.execute("SELECT * FROM bn_smooth('weather', %s)", [late])
+    assert "Traceback" not in str(raised.value)
+
+
+def test_a_plan_that_cannot_be_stored_is_refused(db, dsn):
+    with pg_bayes.connect(dsn) as client:
+        for source, names in ((WEATHER, {"query": ["rain"]}), (GRASS, {"given": ["snow"]})):
+            with pytest.raises(pg_bayes.Error, match=r"dynamic|snow"):
+                client.store("p", pg_bayes.compile(source), **names)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Measure a join whose keys the models do not hold whole: its size, and a sample of its rows."""
+"""Measure a join of tables that the models do not hold whole: its size, and a sample of its rows."""
 
 from dataclasses import replace
 from math import sqrt
@@ -40,7 +40,7 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
     The transaction needs the settings that `learn.train.learn` does.
     """
     left, right = _side(db, join.left, join.left_columns), _side(db, join.right, join.right_columns)
-    if left is None or right is None or not (_has_spans(left) or _has_spans(right)):
+    if left is None or right is None or (left.network.exact and right.network.exact):
         return None
     rows, *most = _size(db, left, right)
     bridge, biases = None, dict[tuple[int, int], float]()
@@ -57,10 +57,6 @@ def _side(db: Database, oid: int, keys: tuple[str, ...]) -> _Side | None:
             if set(keys) <= set(network.names):
                 return _Side(describe_table(db, oid), network, training, keys, intact)
     return None
-
-
-def _has_spans(side: _Side) -> bool:
-    return any(side.network.columns[side.network.names.index(key)].spans for key in side.keys)
 
 
 def _condition(left: _Side, right: _Side) -> str:

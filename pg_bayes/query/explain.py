@@ -9,7 +9,7 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.model.network import Network, View
 from pg_bayes.query.access import Access
 from pg_bayes.query.joins.joined import JoinedModel
-from pg_bayes.query.joins.passages import Passage
+from pg_bayes.query.joins.routes import Route
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.question import Aggregate, Query
 from pg_bayes.query.session import Session, is_refusal, require_within, run
@@ -46,7 +46,7 @@ def explain(session: Session, text: str) -> list[str]:
 def _details(access: Access, query: Query) -> Iterator[str]:
     model, question = access.model, query.question
     if isinstance(model, JoinedModel):
-        yield from _join(model, model.root, model.passages())
+        yield from _join(model, model.root, model.routes())
         return
     network = model.network
     yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
@@ -78,17 +78,16 @@ def _details(access: Access, query: Query) -> Iterator[str]:
         yield "Then PostgreSQL finishes the query over the groups."
 
 
-def _join(model: JoinedModel, branch: Branch, passages: dict[int, Passage]) -> Iterator[str]:
+def _join(model: JoinedModel, branch: Branch, routes: dict[int, Route]) -> Iterator[str]:
     """The tables, from the root down, and how the rows of each are matched with its parent's."""
     member = model.members[branch.member]
     line = f"Model: {member.table.name}, learned from {member.network.rows:,} rows"
-    if found := passages.get(branch.member):
-        how = "spans" if not found.measured else "a stored link" if found.chances else "each value"
+    if found := routes.get(branch.member):
         own, keys = ", ".join(branch.own), ", ".join(branch.keys)
-        line += f"; {branch.kind} join of ({own}) = ({keys}) by {how}"
+        line += f"; {branch.kind} join of ({own}) = ({keys}) by {found.passage.way}"
     yield line
     for child in branch.children:
-        yield from (f"  {line}" for line in _join(model, child, passages))
+        yield from (f"  {line}" for line in _join(model, child, routes))
 
 
 def _families(access: Access, shape: Shape) -> frozenset[int]:

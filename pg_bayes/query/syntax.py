@@ -224,7 +224,7 @@ def select_sql(select: Select) -> str:
         test = f"{sql(subject)} IN" if subject else "EXISTS"
         conditions.append(f"({'NOT ' * negated}{test} ({select_sql(inner)}))")
     clauses = [
-        ("SELECT DISTINCT" if select.distinct else "SELECT", ", ".join(outputs)),
+        ("SELECT DISTINCT" if select.distinct else "SELECT", ", ".join(outputs) or " "),
         ("FROM", _item_sql(Item(select.source, select.alias, select.renames))),
         ("WHERE", " AND ".join(conditions)),
         ("GROUP BY", ", ".join(map(sql, select.groups))),

@@ -103,7 +103,8 @@ def _changes(model: JoinedModel, accesses: list[Access]) -> Changes:
     """A changed row of the root is at most one of the join's, if it can match only one of each."""
     for number, access in enumerate(accesses):
         if access.changes and (
-            number != model.root.member or not all(p.to_one for p in model.passages().values())
+            number != model.root.member
+            or not all(r.passage.to_one for r in model.routes().values())
         ):
             name = access.model.table.name
             raise NoModel(

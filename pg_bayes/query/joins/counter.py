@@ -7,9 +7,9 @@ from pg_bayes.engine.factors import Sparse
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.access import Access, Catalog
 from pg_bayes.query.filters import alternatives
-from pg_bayes.query.joins.joined import Passages
 from pg_bayes.query.joins.messages import ROWS, Contraction, Request
 from pg_bayes.query.joins.passages import Passage
+from pg_bayes.query.joins.routes import Router
 from pg_bayes.query.joins.tree import Branch, Column, Equality, grow
 from pg_bayes.query.syntax import Expr, columns
 
@@ -49,13 +49,12 @@ class JoinCounter:
         if left_over:
             raise Unanswerable("the join has a cycle")
         links = [link for model in models.values() for link in self._catalog.links[model.table.oid]]
-        passages, uses = Passages(models, links), Counter(_keys(root))
+        router, uses = Router(models, links), Counter([*_keys(root), *self._filtered])
 
         def passage(parent: int, branch: Branch) -> Passage:
-            own = _key(parent, branch)
-            return passages.between(
-                parent, branch, any(uses[c] > 1 or c in self._filtered for c in own)
-            )
+            others = uses - Counter(_key(parent, branch))
+            used = {(m, models[m].domains[name].number) for m, name in others if m in models}
+            return router.route(parent, branch, used).passage
 
         flow = Contraction(self._requests, passage, False, self._messages).flow(root)
         return float(flow.values[ROWS].sum())

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from math import prod
 from typing import TypeVar
 
@@ -18,32 +17,15 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
-from pg_bayes.query.joins.passages import Passage, passage
+from pg_bayes.query.joins.routes import Route, Router
 from pg_bayes.query.joins.tree import Branch, Column
 from pg_bayes.query.model import Model
 from pg_bayes.query.syntax import columns
-from pg_bayes.store.links import Bridge, Link
+from pg_bayes.store.links import Link
 
 T = TypeVar("T")
 
 STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns
-
-
-class Passages:
-    """The passages between some tables, each made once for as long as their models last."""
-
-    def __init__(self, models: Mapping[int, Model], links: Sequence[Link]) -> None:
-        self._models = models
-        self._links = [*links, *map(_turned, links)]
-
-    def between(self, parent: int, branch: Branch, used: bool) -> Passage:
-        child, above = self._models[branch.member], self._models[parent]
-        sides = child.table.oid, above.table.oid, sorted(zip(branch.own, branch.keys, strict=True))
-        link = next((link for link in self._links if _sides(link) == sides), None)
-        own = [child.domains[name] for name in branch.own]
-        keys = [above.domains[name] for name in branch.keys]
-        key = ("passage", above.inference, branch.own, branch.keys, used, link and link.rows)
-        return child.remember(key, [], lambda: passage(child, own, above, keys, link, used))
 
 
 class JoinedModel(Model):
@@ -58,7 +40,7 @@ class JoinedModel(Model):
         self.root = root
         self.most_rows = prod(float(max(model.network.rows, 1)) for model in models)
         self._names = names
-        self._passages = Passages(dict(enumerate(models)), links)
+        self._router = Router(dict(enumerate(models)), links)
         self._branches = {root.member: (root.member, root)}
         self._nullable: set[int] = set()
         self._index(root)
@@ -74,13 +56,17 @@ class JoinedModel(Model):
     def size(self, number: int) -> int:
         return self._sizes[number]
 
-    def passages(self, wanted: frozenset[int] = frozenset()) -> dict[int, Passage]:
-        """Each member's passage to its parent, for a question about some columns."""
-        return {
-            member: self._passage(wanted, parent, branch)
-            for member, (parent, branch) in self._branches.items()
-            if branch is not self.root
-        }
+    def routes(self, wanted: frozenset[int] = frozenset()) -> dict[int, Route]:
+        """Each member's route to its parent, for a question about some columns."""
+        return self.remember(
+            ("routes", wanted),
+            [],
+            lambda: {
+                member: self._route(wanted, parent, branch)
+                for member, (parent, branch) in self._branches.items()
+                if branch is not self.root
+            },
+        )
 
     def knows_each_row(self, columns: frozenset[int]) -> bool:
         wanted = columns.union(*(self._needs(*pair) for pair in self._branches.values()))
@@ -111,10 +97,10 @@ class JoinedModel(Model):
             for member, model in enumerate(self.members)
         }
         exact = self.knows_each_row(shape.columns)
-        contraction = Contraction(requests, partial(self._passage, shape.columns), not exact)
+        routes = self.routes(shape.columns)
+        contraction = Contraction(requests, lambda _, to: routes[to.member].passage, not exact)
         flow = contraction.flow(self.root)
-        bias = max(found.bias for found in self.passages(shape.columns).values())
-        self._sources[shape] = contraction.sources, bias
+        self._sources[shape] = contraction.sources, sum(route.bias for route in routes.values())
         kept = flow.values[ROWS].nonzero()[0]
         values = flow.values if len(kept) == flow.cells else flow.values.take(kept, 1)
         codes = [flow.codes[flow.indices.index(n)].take(kept) for n in range(len(keys))]
@@ -147,12 +133,10 @@ class JoinedModel(Model):
     def _numbers(self, member: int, names: Sequence[str]) -> set[int]:
         return {member * STRIDE + self.members[member].domains[name].number for name in names}
 
-    def _passage(self, wanted: frozenset[int], parent: int, branch: Branch) -> Passage:
+    def _route(self, wanted: frozenset[int], parent: int, branch: Branch) -> Route:
         others = (self._needs(*pair) for pair in self._branches.values() if pair[1] is not branch)
-        key = self._numbers(branch.member, branch.own) | self._numbers(parent, branch.keys)
-        conditions = self._needs(parent, branch._replace(own=(), keys=()))
-        used = not key.isdisjoint(wanted.union(conditions, *others))
-        return self._passages.between(parent, branch, used)
+        used = wanted.union(self._needs(parent, branch._replace(own=(), keys=())), *others)
+        return self._router.route(parent, branch, {divmod(number, STRIDE) for number in used})
 
     def _options(self, member: int) -> list[dict[int, Allowed]]:
         found = alternatives(self, self._branches[member][1].condition)
@@ -173,13 +157,3 @@ class JoinedModel(Model):
 
 def _local(member: int, items: Mapping[int, T]) -> dict[int, T]:
     return {number % STRIDE: item for number, item in items.items() if number // STRIDE == member}
-
-
-def _sides(link: Link) -> tuple[int, int, list[tuple[str, str]]]:
-    return link.left, link.right, sorted(zip(link.left_columns, link.right_columns, strict=True))
-
-
-def _turned(link: Link) -> Link:
-    bridge = link.bridge and Bridge(link.bridge.right, link.bridge.left, link.bridge.counts.T)
-    columns = link.right_columns, link.left_columns
-    return Link(link.right, link.left, *columns, link.rows, link.bias, bridge)

@@ -126,7 +126,7 @@ class Contraction:
     def _message(self, parent: int, branch: Branch) -> Sparse:
         """What a row of the parent joins with, by the parent's keys and all that were asked."""
         passage = self._passage(parent, branch)
-        key = branch, id(passage)
+        key = parent, branch, passage.way
         if key not in self._remembered:
             if branch.kind == "inner":
                 self._remembered[key] = self._across(passage, self.flow(branch, passage.child))

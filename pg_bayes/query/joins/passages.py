@@ -1,5 +1,6 @@
 """How one table's rows meet another's: by equal keys, by overlapping spans, or by a stored link."""
 
+from enum import StrEnum
 from math import prod
 from typing import NamedTuple
 
@@ -14,10 +15,16 @@ from pg_bayes.query.domain import Domain, is_plain_time
 from pg_bayes.query.model import Model
 from pg_bayes.store.links import Link
 
-# The squared relative error to allow where nothing is known of what ties two tables together.
-UNKNOWN_BIAS = 0.25
 _EXACT_NUMBERS = {Kind.INTEGER, Kind.NUMERIC}
 CHILD, PARENT = "child", "parent"
+
+
+class Way(StrEnum):
+    """How rows are matched."""
+
+    VALUES = "each value"
+    SPANS = "spans"
+    LINK = "a stored link"
 
 
 class Passage(NamedTuple):
@@ -27,40 +34,36 @@ class Passage(NamedTuple):
     each side keeps one key, or none, and a cell is the chance that two such rows match.
     """
 
+    way: Way
     child: list[Key]
     parent: list[Key]
     chances: Sparse | None
-    bias: float
     to_one: bool  # whether no two of the child's rows have the same key
     measured: bool  # whether the size of the whole join is known
     sharing: Values  # by the parent's first key: how many of its rows have the same key
 
 
 def passage(
-    child: Model,
-    own: list[Domain],
-    parent: Model,
-    keys: list[Domain],
-    link: Link | None,
-    used: bool,
+    way: Way, child: Model, own: list[Domain], parent: Model, keys: list[Domain], link: Link | None
 ) -> Passage:
-    """`link` has the child on its left. A key that is `used` elsewhere must be matched by value."""
+    """`link` has the child on its left."""
     for pair in zip(own, keys, strict=True):
         _require_comparable(*pair)
-    to_one = any(domain.distinct >= 0.98 * _known_rows(child, domain) for domain in own)
-    if not any(domain.column.spans for domain in own + keys):
+    to_one = is_unique(child, own)
+    if way == Way.VALUES:
         return Passage(
+            way,
             [
                 Key(a.number, b.size + 1, _equal_states(a, b))
                 for a, b in zip(own, keys, strict=True)
             ],
             [Key(domain.number, domain.size + 1) for domain in keys],
-            *(None, 0.0, to_one, True),
+            *(None, to_one, True),
             np.append(parent.inference.totals(keys[0].number), 0) if len(keys) == 1 else np.ones(1),
         )
     sharing = np.full(1, max(parent.network.rows / max(prod(key.distinct for key in keys), 1), 1))
-    if link and not (used and len(own) == 1):
-        return Passage(*_bridged(child, parent, link), link.bias, to_one, True, sharing)
+    if link and way == Way.LINK:
+        return Passage(way, *_bridged(child, parent, link), to_one, True, sharing)
     if len(own) > 1:
         raise Unanswerable(
             "the models do not know every value of this join's key",
@@ -71,9 +74,13 @@ def passage(
         totals = child.inference.totals(own[0].number), parent.inference.totals(keys[0].number)
         expected = chances.values @ (totals[0][chances.codes[0]] * totals[1][chances.codes[1]])
         chances.values *= link.rows / max(float(expected), 1e-300)
-    bias = link.bias if link and not link.bridge else UNKNOWN_BIAS
     sides = ([Key(domain.number, domain.size)] for domain in (own[0], keys[0]))
-    return Passage(next(sides), next(sides), chances, bias, to_one, bool(link), sharing)
+    return Passage(way, next(sides), next(sides), chances, to_one, bool(link), sharing)
+
+
+def is_unique(model: Model, key: list[Domain]) -> bool:
+    """Whether next to no two rows have the same key."""
+    return any(domain.distinct >= 0.98 * _known_rows(model, domain) for domain in key)
 
 
 def _bridged(child: Model, parent: Model, link: Link) -> tuple[list[Key], list[Key], Sparse]:
@@ -81,10 +88,10 @@ def _bridged(child: Model, parent: Model, link: Link) -> tuple[list[Key], list[K
     if not link.bridge:
         chance = link.rows / max(child.network.rows * parent.network.rows, 1)
         return [], [], Sparse((), (), [], np.full(1, chance))
+    if not link.bridge.fits(child.network, parent.network):
+        raise Unanswerable("the stored link does not fit the models", "Train the tables again.")
     left, right, counts = link.bridge
     (own, own_rows), (key, key_rows) = _binned(child, left), _binned(parent, right)
-    if counts.shape != (own.size, key.size):
-        raise Unanswerable("the stored link does not fit the models", "Train the tables again.")
     codes = counts.nonzero()
     values = counts[codes] / np.maximum(own_rows[codes[0]] * key_rows[codes[1]], 1)
     return [own], [key], Sparse((CHILD, PARENT), counts.shape, codes, values)
