@@ -42,6 +42,7 @@ def large(monkeypatch):
     monkeypatch.setattr(fit, "FAMILY_CELLS", 5000)
     monkeypatch.setattr(fit, "EXACT_CELLS", 1000)
     monkeypatch.setattr(fit, "MAX_STATES", 1000)
+    monkeypatch.setattr("pg_bayes.learn.link.SAMPLE_ROWS", 20000)
 
 
 @pytest.fixture
@@ -127,6 +128,20 @@ def test_a_small_table_has_its_keys_whole_in_the_hub(db):
     assert network_of(db, max_size=8000, keys=("id", "owner")).rows == 80000
 
 
+@pytest.mark.parametrize(("last", "apart"), [("random() < 0.5", True), ("(a < 5) = b", False)])
+def test_independent_columns_of_a_large_table_share_no_family(db, large, last, apart):
+    db.execute(f"""
+        SELECT setseed(0.5);
+        CREATE TABLE t AS SELECT *, a + (random() * 3)::int AS near, {last} AS c FROM (
+            SELECT n AS id, (random() * 9)::int AS a, random() < 0.5 AS b
+            FROM generate_series(1, 20000) AS n
+        ) AS drawn
+    """)
+    network = network_of(db, max_size=50_000, keys=("id",))
+    assert model_counts(network, "a", "near") == true_counts(db, "a", "near")
+    assert (model_counts(network, "a", "b", "c") != true_counts(db, "a", "b", "c")) == apart
+
+
 def test_bulky_unique_texts_give_way_in_a_joined_table(db, client):
     db.execute("""
         CREATE TABLE t AS SELECT md5(n::text) AS id, repeat(md5((-n)::text), 9) AS remark,
@@ -139,7 +154,7 @@ def test_bulky_unique_texts_give_way_in_a_joined_table(db, client):
     assert client.train("t", ["remark"], "100kB").model.columns == ["id", "remark"]
 
 
-def test_whole_keys_need_no_link(db, client):
+def test_tables_held_exactly_need_no_link(db, client):
     db.execute(SHOP)
     assert [t.exact for t in client.train(["orders", "lines"], joins=[JOIN])] == [True, True]
     assert links_of(db, "orders") == []
@@ -153,7 +168,7 @@ def test_a_link_has_the_size_the_bridge_and_what_is_left(db, shop):
     assert (lines.names[left.column], orders.names[right.column]) == ("shipped", "placed")
     assert link.bridge.fits(lines, orders)
     assert not link.bridge.fits(orders, lines)
-    # The sample is the whole join, so the bridge has the true rows in each bin.
+    # It was chosen on a sample, and then counted on the whole join.
     firsts = [orders.columns[1].values[state] for state in orders.columns[1].cuts[right.level]]
     before = "SELECT 3 * count(*) FROM orders WHERE placed < %s::date"
     assert counts[:, :5].sum() == db.execute(before, [firsts[5]]).fetchone()[0]

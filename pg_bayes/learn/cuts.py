@@ -14,6 +14,7 @@ BINS = (2, 4, 8, 16, 32, 64, 256, 1024)
 GROUPS = 400  # people group by columns of up to about this many values
 _SUMS = 0.6  # how much sums and ranges matter, beside naming a groupable column's values
 _RANGES = 0.5
+_KEY_RANGES = 0.05
 
 
 def choose_cuts(states: States) -> list[NDArray[np.intp]]:
@@ -60,13 +61,13 @@ def losses(states: States, key: bool = False) -> list[float]:
     """The error that is left where a column is unknown, and then known to each of its levels.
 
     The figures are relative. They add the three uses of a column: naming its values in filters and
-    groups, bounding it in ranges, and summing it. A join's key has only the first.
+    groups, bounding it in ranges, and summing it. A join's key is never summed, and seldom bounded.
     """
     column, counts = states.column, states.counts
     if len(counts) < 2:
         return [float(column.size > 1), 0.0]
     shares = counts / counts.sum()
-    ordered, summed = (column.kind in kinds and not key for kinds in (ORDERED, NUMBERS))
+    summed, ranges = column.kind in NUMBERS and not key, _KEY_RANGES if key else _RANGES
     numbers = _standardized(states.means, counts) if summed else None
     named = 1.0 if len(counts) <= GROUPS else 0.3 if column.kind in ORDERED else 0.5
     if column.spans:
@@ -82,8 +83,8 @@ def losses(states: States, key: bool = False) -> list[float]:
         firsts = cuts[cuts < len(counts)]
         lengths, masses = np.diff(firsts, append=len(counts)), np.add.reduceat(shares, firsts)
         loss = named * max(0, 1 + float(masses @ np.log(masses) / information))
-        if ordered:
-            loss += _RANGES * (1.5 - named) * float(masses**1.5 @ (lengths > 1))
+        if column.kind in ORDERED:
+            loss += ranges * (1.5 - named) * float(masses**1.5 @ (lengths > 1))
         if numbers is not None:
             means = (np.add.reduceat(shares * numbers, firsts) / masses).repeat(lengths)
             loss += _SUMS * spread * np.sqrt(shares @ (numbers - means) ** 2)

@@ -11,7 +11,7 @@ from pg_bayes.model.column import Column
 from pg_bayes.model.network import View
 from pg_bayes.store.links import ALONE, Bridge
 
-_COARSE_BINS = 17  # 16 and NULL: about what a filter or a group tells apart
+COARSE_BINS = 17  # 16 and NULL: about what a filter or a group tells apart
 _LEAST_EXPECTED = 5  # rows in a cell, for its contingency to be more than noise
 _DEVIATIONS = 5  # of chance, as many pairs are tried
 _NEARLY_AS_STRONG = 0.75
@@ -38,8 +38,18 @@ class Observed(NamedTuple):
         return Observed(view, self.column, bins[self.codes], shares)
 
     def coarse(self) -> "Observed":
-        few = (n for n in range(self.view.level + 1) if self.column.bins(n) <= _COARSE_BINS)
-        return self.at(max(few, default=0))
+        return self.at(level_within(self.column, COARSE_BINS))
+
+
+def level_within(column: Column, bins: int) -> int:
+    """The finest level with at most so many bins, or else the coarsest."""
+    return max((n for n in range(column.finest + 1) if column.bins(n) <= bins), default=0)
+
+
+def are_dependent(one: Codes, other: Codes) -> bool:
+    """Whether two columns of a sample are tied more than chance would tie them."""
+    counts = _cross(one, other, int(one.max()) + 1, int(other.max()) + 1)
+    return _contingency(counts, _independent(counts)) > 0
 
 
 def find_dependence(
@@ -49,10 +59,12 @@ def find_dependence(
     ends = _choose_ends(left, right)
     biases = dict(_biases([o.coarse() for o in left], [o.coarse() for o in right], ends))
     biases = {pair: bias for pair, bias in biases.items() if bias}
-    if ends is None:
-        return None, biases
-    counts = _table(*ends)
-    return Bridge(ends[0].view, ends[1].view, counts * rows / counts.sum()), biases
+    return ends and count_bridge(*ends, rows), biases
+
+
+def count_bridge(left: Observed, right: Observed, rows: float) -> Bridge:
+    counts = _table(left, right)
+    return Bridge(left.view, right.view, counts * rows / counts.sum())
 
 
 def _choose_ends(left: list[Observed], right: list[Observed]) -> tuple[Observed, Observed] | None:
@@ -61,8 +73,7 @@ def _choose_ends(left: list[Observed], right: list[Observed]) -> tuple[Observed,
     for (one, rough), (other, rougher) in product(
         zip(left, coarse[0], strict=True), zip(right, coarse[1], strict=True)
     ):
-        counts = _table(rough, rougher)
-        if _contingency(counts, _independent(counts)):
+        if are_dependent(rough.codes, rougher.codes):
             pairs.append(_best_views(one, other))
     if not pairs:
         return None
@@ -124,8 +135,12 @@ def _biases(
 
 
 def _table(one: Observed, other: Observed) -> Values:
-    cells = np.bincount(one.codes * other.bins + other.codes, minlength=one.bins * other.bins)
-    return cells.reshape(one.bins, other.bins).astype(np.float64)
+    return _cross(one.codes, other.codes, one.bins, other.bins)
+
+
+def _cross(one: Codes, other: Codes, height: int, width: int) -> Values:
+    cells = np.bincount(one * width + other, minlength=height * width)
+    return cells.reshape(height, width).astype(np.float64)
 
 
 def _given(end: Observed, other: Observed) -> Values:

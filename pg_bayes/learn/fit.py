@@ -7,6 +7,7 @@ from pg_bayes.learn.chow_liu import chow_liu_families
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.cuts import choose_cuts, losses
 from pg_bayes.learn.dictionary import MAX_STATES, Dictionaries
+from pg_bayes.learn.groups import independent_groups
 from pg_bayes.learn.hub import Hubs
 from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.learn.refine import Refiner, first_share
@@ -83,6 +84,9 @@ class Fitter:
     def _tree_from(self, start: Levels) -> Network | None:
         """A junction tree whose hub holds at least some views."""
         joints = self._joints()
+        if self._keys and not self._small:
+            # A join pays for the cells of every table, so none go to mere coincidences.
+            joints.groups = independent_groups(self._columns, self.sample)
         stakes = [losses(states, n in self._keys) for n, states in enumerate(self._states)]
         cap = min(max(FAMILY_CELLS, self._budget // 8), MAX_CELLS // 2)
         hubs = Hubs(joints, stakes, cap, MAX_CODES // 2, start)

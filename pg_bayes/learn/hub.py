@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from math import log2
 
+import numpy as np
+
 from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.model.network import Family, View
 
@@ -26,6 +28,8 @@ class Hubs:
         self._joints, self._losses = joints, losses
         self._max_cells, self._max_codes = max_cells, max_codes
         self._finest = [column.finest for column in joints.columns]
+        stakes = np.bincount(joints.groups, [column[0] for column in losses])
+        self._columns = [n for n, group in enumerate(joints.groups) if group == stakes.argmax()]
         self._growth = self._grow(start, float("inf"))
         self._grown: list[Levels] = [start or next(self._growth, {0: 0})]
         self._sizes = [self.size(self._grown[0])]
@@ -61,8 +65,8 @@ class Hubs:
         ]
 
     def _grow(self, levels: Levels, budget: float) -> Iterator[Levels]:
-        columns = len(self._finest)
-        while steps := [s for n in range(columns) for s in self._best_step(levels, n, budget)]:
+        columns = len(self._columns)
+        while steps := [s for n in self._columns for s in self._best_step(levels, n, budget)]:
             steps.sort(reverse=True)
             # A wide table takes several steps on each rating, or the search would be quadratic.
             for _, view in steps[: 1 + min(columns**2 // 200, len(steps) // 3)]:

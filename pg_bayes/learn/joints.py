@@ -49,6 +49,7 @@ class Joints:
 
     def __init__(self, columns: list[Column], sample: Rows, rows: int) -> None:
         self.columns, self.rows = columns, rows
+        self.groups = [0] * len(columns)  # no family need hold columns of two groups
         self._size = min(len(sample[0]), max(_FEWEST_ROWS, _SAMPLE_CODES // len(columns)))
         picked = np.random.default_rng(0).choice(len(sample[0]), self._size, replace=False)
         picked.sort()
@@ -81,7 +82,7 @@ class Joints:
         if len(self.columns) > _MAX_RELATED:
             likeness = np.abs(self._standardized @ self._standardized[column])
             others = (-likeness).argsort(kind="stable")[:_FEW_RELATED].tolist()
-        return [other for other in others if other != column]
+        return [n for n in others if n != column and self.groups[n] == self.groups[column]]
 
     def in_order(self, levels: Levels) -> tuple[View, ...]:
         """Views with few bins first, which keeps the upper layers of a trie small."""

@@ -1,6 +1,7 @@
-"""Measure a join of tables that the models do not hold whole: its size, and a sample of its rows."""
+"""Measure what two models cannot tell of their join: its size, and a sample of its rows."""
 
 from dataclasses import replace
+from functools import partial
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from pg_bayes.engine.factors import Codes
 from pg_bayes.engine.tree import Key
 from pg_bayes.learn.attributes import find_attribute
-from pg_bayes.learn.dependence import Observed, find_dependence
+from pg_bayes.learn.dependence import Observed, count_bridge, find_dependence, level_within
 from pg_bayes.learn.keys import Transfer
 from pg_bayes.model.column import ORDERED
 from pg_bayes.model.format import load
@@ -21,6 +22,7 @@ from pg_bayes.store.database import Database, array, identifier, literal
 from pg_bayes.store.links import MAX_BINS, Join, Link
 
 SAMPLE_ROWS = 250_000
+_BRIDGE_ROWS = (2**20, 2**23)  # where a column arrives as texts, and where both arrive as bins
 _SAMPLE_CODES = 2**24  # rows times columns
 _MAX_COLUMNS = 128  # of each table
 _MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample from
@@ -29,6 +31,7 @@ _MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample 
 class _Side(NamedTuple):
     table: Table
     network: Network
+    inference: Inference
     training: str
     keys: tuple[str, ...]
     intact: list[str]  # the modelled columns that are as they were
@@ -44,8 +47,15 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
         return None
     rows, *most = _size(db, left, right)
     bridge, biases = None, dict[tuple[int, int], float]()
-    if rows:
-        bridge, biases = find_dependence(*_sample(db, left, right, rows, most), rows)
+    ours, theirs = _readers(left, "l"), _readers(right, "r")
+    sample = partial(_sample, db, left, right, rows, most)
+    if rows and (found := sample(ours + theirs, SAMPLE_ROWS)):
+        bridge, biases = find_dependence(found[: len(ours)], found[len(ours) :], rows)
+    if bridge and rows > SAMPLE_ROWS:
+        # Its noise would be in every answer, and two columns cost little to read from more rows.
+        ends = [_Reader(left, bridge.left, "l"), _Reader(right, bridge.right, "r")]
+        one, other = sample(ends, _BRIDGE_ROWS[all(end.ordered for end in ends)])
+        bridge = count_bridge(one, other, rows)
     link = Link(*join, rows, max(biases.values(), default=0.0), bridge, biases)
     return link, (left.training, right.training)
 
@@ -55,7 +65,8 @@ def _side(db: Database, oid: int, keys: tuple[str, ...]) -> _Side | None:
         if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
             network = load(parts)
             if set(keys) <= set(network.names):
-                return _Side(describe_table(db, oid), network, training, keys, intact)
+                table = describe_table(db, oid)
+                return _Side(table, network, Inference(network), training, keys, intact)
     return None
 
 
@@ -64,15 +75,15 @@ def _condition(left: _Side, right: _Side) -> str:
     return " AND ".join(f"l.{ours} = r.{theirs}" for ours, theirs in pairs)
 
 
+def _key_counts(side: _Side) -> str:
+    keys = ", ".join(map(identifier, side.keys))
+    return f"(SELECT count(*), {keys} FROM {side.table.sql} GROUP BY {keys})"
+
+
 def _size(db: Database, left: _Side, right: _Side) -> tuple[float, ...]:
     """The join's rows, without making them, and the most that share a key on each side."""
     numbers = range(len(left.keys))
-    ours, theirs = (
-        f"(SELECT count(*), {keys} FROM {table} GROUP BY {keys})"
-        for table, keys in (
-            (s.table.sql, ", ".join(map(identifier, s.keys))) for s in (left, right)
-        )
-    )
+    ours, theirs = _key_counts(left), _key_counts(right)
     names = ", ".join(f"k{n}" for n in numbers)
     return db.rows(
         "SELECT coalesce(sum(l.n::float8 * r.n), 0) AS rows, max(l.n) AS ours, max(r.n) AS theirs"
@@ -82,13 +93,17 @@ def _size(db: Database, left: _Side, right: _Side) -> tuple[float, ...]:
 
 
 def _sample(
-    db: Database, left: _Side, right: _Side, rows: float, most: list[float]
-) -> tuple[list[Observed], list[Observed]]:
-    readers = [_readers(left, "l"), _readers(right, "r")]
-    both = readers[0] + readers[1]
-    if not both:
-        return [], []
-    rate = min(1.0, min(SAMPLE_ROWS, _SAMPLE_CODES / len(both)) / rows)
+    db: Database,
+    left: _Side,
+    right: _Side,
+    rows: float,
+    most: list[float],
+    readers: list["_Reader"],
+    size: int,
+) -> list[Observed]:
+    if not readers:
+        return []
+    rate = min(1.0, min(size, _SAMPLE_CODES / len(readers)) / rows)
     # Sampling a table whose rows have several matches would draw those together, and they would
     # pass for dependence. So such a join is thinned after it is made, as far as time allows.
     thinned = max(sqrt(rate), sqrt(min(1.0, _MAX_JOINED / rows)))
@@ -100,43 +115,43 @@ def _sample(
     )
     db.rows("SELECT FROM setseed(0)")
     (gathered,) = db.rows(
-        f"SELECT {', '.join(f'{reader.select()} AS {reader.name}' for reader in both)} FROM ("
-        f"SELECT {', '.join(f'{reader.source} AS {reader.name}' for reader in both)}"
+        f"SELECT {', '.join(f'{reader.select()} AS {reader.name}' for reader in readers)} FROM ("
+        f"SELECT {', '.join(f'{reader.source} AS {reader.name}' for reader in readers)}"
         f" FROM {ours} JOIN {theirs} ON {_condition(left, right)} OFFSET 0"
         f") AS joined WHERE random() < {rate / (rates[0] * rates[1])}"
     )
     if gathered[0] is None:
-        return [], []
-    observed = [reader.observe(found) for reader, found in zip(both, gathered, strict=True)]
-    return observed[: len(readers[0])], observed[len(readers[0]) :]
+        return []
+    return [reader.observe(found) for reader, found in zip(readers, gathered, strict=True)]
 
 
 def _readers(side: _Side, alias: str) -> list["_Reader"]:
-    inference, readers = Inference(side.network), list[_Reader]()
+    readers: list[_Reader] = []
     for number, name in enumerate(side.network.names):
         if name in side.intact and name not in side.keys and len(readers) < _MAX_COLUMNS:
             column = side.network.columns[number]
-            levels = [n for n in range(column.finest + 1) if 1 < column.bins(n) <= MAX_BINS]
-            if levels and column.values:
-                readers.append(_Reader(side, inference, View(number, levels[-1]), alias))
+            level = level_within(column, MAX_BINS)
+            if 1 < column.bins(level) <= MAX_BINS:
+                readers.append(_Reader(side, View(number, level), alias))
     return readers
 
 
 class _Reader:
     """Brings one column of the joined rows into the bins of a view."""
 
-    def __init__(self, side: _Side, inference: Inference, view: View, alias: str) -> None:
-        self._inference, self._view = inference, view
+    def __init__(self, side: _Side, view: View, alias: str) -> None:
+        self._inference, self._view = side.inference, view
         self._column = column = side.network.columns[view.column]
         self._bins = column.coarsen(column.finest, view.level)
         name = side.network.names[view.column]
         self.name, self.source = f"{alias}{view.column}", f"{alias}.{identifier(name)}"
         self._attribute = replace(find_attribute(side.table, name), name=self.name)
+        self.ordered = self._attribute.kind in ORDERED
         self._transfer = Transfer(self._attribute, max(map(len, column.values)))
 
     def select(self) -> str:
         """An aggregate that gathers the column."""
-        if self._attribute.kind not in ORDERED:
+        if not self.ordered:
             return self._transfer.select()
         values, kind = self._column.values, self._attribute.base_type
         firsts = np.flatnonzero(np.diff(self._bins[: len(values)])) + 1
@@ -151,7 +166,7 @@ class _Reader:
         return Observed(self._view, column, self._codes(gathered), rows / rows.sum())
 
     def _codes(self, gathered: Any) -> Codes:
-        if self._attribute.kind in ORDERED:
+        if self.ordered:
             return np.frombuffer(gathered, ">i2").astype(np.intp)
         # The last value is the span or the rarest, and takes any text that the model lacks.
         states = {value: state for state, value in enumerate(self._column.values)}
