@@ -17,6 +17,7 @@
 #include "commands/prepare.h"
 #include "executor/executor.h"
 #include "funcapi.h"
+#include "jit/jit.h"
 #include "miscadmin.h"
 #include "nodes/extensible.h"
 #include "nodes/makefuncs.h"
@@ -248,12 +249,14 @@ begin_scan(CustomScanState *node, EState *state, int flags)
 	Approximation *self = (Approximation *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 
-	outerPlanState(node) = ExecInitNode(outerPlan(plan), state, flags);
 	self->inputs = TupleDescGetAttInMetadata(ExecCleanTypeFromTL(plan->custom_scan_tlist));
 	self->note = obstacle(state, lsecond(plan->custom_private));
 	if (!self->note)
 		ask(self, linitial(plan->custom_private), state, utility_query && ActivePortal &&
 			ActivePortal->commandTag == CMDTAG_EXPLAIN);
+	if (self->answered)
+		state->es_jit_flags = PGJIT_NONE;	/* for a plan that will not run */
+	outerPlanState(node) = ExecInitNode(outerPlan(plan), state, flags);
 }
 
 static TupleTableSlot *
