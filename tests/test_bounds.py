@@ -14,6 +14,7 @@ from learning import learned_from
 from psycopg import errors
 from random_sql import TYPES, DashboardQueries, table_sql
 
+import pg_bayes
 from pg_bayes.engine.slab import ExpectedSlab, SlabPlan
 from pg_bayes.engine.tree import Key
 from pg_bayes.model.column import Kind
@@ -218,3 +219,19 @@ def test_no_error_is_claimed_only_for_what_is_so(db, dsn):
         assert same_rows(values(rows), expected), query
     assert unsure - sure > 50
     assert sure > 10
+
+
+def test_columns_with_too_many_pairs_of_values_are_compared_coarsely(db, dsn, monkeypatch):
+    db.execute(
+        "SELECT setseed(0.1); CREATE TABLE t AS SELECT (random() * 999)::int AS a,"
+        " nullif((random() * 999)::int, 5) AS b FROM generate_series(1, 200000)"
+    )
+    assert not train(dsn, "t", max_size="40kB").exact
+    monkeypatch.setattr("pg_bayes.query.model.MAX_JOINED", 100_000)
+    with pg_bayes.connect(dsn) as client:
+        for test in ("<", "<=", "=", "<>", ">"):
+            query = f"SELECT count(*) FROM t WHERE b {test} a"
+            (row,), ((true,),) = client.query(query, "infinity", False), truth(db, query)
+            low, high = row["_bounds"]["count"]
+            assert low <= true <= high
+            assert abs(row["count"] - true) < max(0.01 * true, 50)

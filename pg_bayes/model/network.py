@@ -62,7 +62,7 @@ class Network:
     cells: Sequence[Cells]  # one for each family; may decode on first use
     notes: dict[str, Any] = field(default_factory=dict)  # plain data, stored as JSON
 
-    @property
+    @cached_property
     def exact(self) -> bool:
         """Whether it holds the whole table."""
         return len(self.families) <= 1 and not any(column.spans for column in self.columns)

@@ -1,10 +1,12 @@
 """The groups of one grouping, and the parcels of matching rows that fall into each."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.engine.relation import Allowed
@@ -15,11 +17,12 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.query import single
 from pg_bayes.query.estimates import Bounded
 from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
-from pg_bayes.query.joint import Joint
+from pg_bayes.query.joint import Coarse, Joint
 from pg_bayes.query.model import Model
 from pg_bayes.query.syntax import Expr, both, columns
 
 _MAX_SLOTS = 1 << 16  # up to here, every possible group has a place in the totals
+_COARSE_STEPS = (4, 32)
 
 
 class Parcels(NamedTuple):
@@ -220,8 +223,24 @@ class Groups:
     def _tally(
         self, alternative: Alternative, keys: list[Key], measures: Sequence[Measure]
     ) -> Parcels:
-        allowed, conditions = self.model.within_clips(alternative.allowed), alternative.joint
-        joints = [Joint(self.model, condition) for condition in conditions]
+        """Where two columns have too many pairs of values, compare them ever more coarsely."""
+        model, conditions = self.model, alternative.joint
+        allowed = model.within_clips(alternative.allowed)
+        joints: Sequence[Joint | Coarse] = [Joint(model, condition) for condition in conditions]
+        if conditions and all(Coarse.suits(model, condition) for condition in conditions):
+            for step in _COARSE_STEPS:
+                with suppress(TooLarge):
+                    return self._contract(allowed, joints, keys, measures)
+                joints = [Coarse(model, condition, step) for condition in conditions]
+        return self._contract(allowed, joints, keys, measures)
+
+    def _contract(
+        self,
+        allowed: dict[int, Allowed],
+        joints: Sequence[Joint | Coarse],
+        keys: list[Key],
+        measures: Sequence[Measure],
+    ) -> Parcels:
         asked = keys + [key for joint in joints for key in joint.keys]
         doubts = []
         for column, part in allowed.items():
@@ -239,7 +258,11 @@ class Groups:
         for joint in reversed(joints):
             found = _keep(found, found.rows.nonzero()[0])
             codes, own = found.codes[: -len(joint.keys)], found.codes[-len(joint.keys) :]
-            found = _keep(found._replace(codes=codes), joint.holds(own).nonzero()[0])
+            found = found._replace(codes=codes)
+            if isinstance(joint, Coarse):
+                found = _thin(found, *joint.shares(own))
+            else:
+                found = _keep(found, joint.holds(own).nonzero()[0])
         return found
 
     def _place(self, classes: list[Codes]) -> Codes | None:
@@ -289,6 +312,18 @@ def _keep(parcels: Parcels, positions: Codes) -> Parcels:
         means={measure: means.take(positions) for measure, means in parcels.means.items()},
         doubts=None if parcels.doubts is None else parcels.doubts.take(positions),
     )
+
+
+def _thin(parcels: Parcels, shares: Values, guessed: NDArray[np.bool_]) -> Parcels:
+    """Keep a share of each parcel. One whose share is guessed is in doubt as a whole."""
+    before = 0.0 if parcels.doubts is None else parcels.doubts
+    thinned = parcels._replace(
+        rows=parcels.rows * shares,
+        chances=shares if parcels.chances is None else parcels.chances * shares,
+        doubts=np.maximum(before, guessed) / np.maximum(shares, 1e-30),
+        exact=False,
+    )
+    return _keep(thinned, shares.nonzero()[0])
 
 
 def _concatenate(parts: list[Parcels], keys: int, measures: Sequence[Measure]) -> Parcels:

@@ -97,25 +97,52 @@ class Joint:
         if expr.kind == "not" and expr.args[0][:2] == ("is", "TRUE"):
             inner = self._compare(expr.args[0].args[0], codes)
             return None if inner is None else ~inner
-        if expr.kind != "operator" or expr.name not in COMPARISONS:
+        if not (ranks := _ranks(self.model, expr)):
             return None
-        if any(arg.kind != "column" for arg in expr.args):
-            return None
-        ranks = self.model.remember(("ranks", *sorted(expr.args)), [], self._ranks)
-        if not ranks:
-            return None
-        values = {d.name: r.take(c) for d, r, c in zip(self.domains, ranks, codes, strict=True)}
-        left, right = (values[arg.name] for arg in expr.args)
+        states = {domain.name: own for domain, own in zip(self.domains, codes, strict=True)}
+        left, right = (r.take(states[arg.name]) for r, arg in zip(ranks, expr.args, strict=True))
         true: NDArray[np.bool_] = _COMPARE[expr.name](left, right) & (np.minimum(left, right) >= 0)
         return true
 
-    def _ranks(self) -> list[Codes]:
-        """Each state's place among the values of both columns, or -1 for NULL."""
-        keys = [domain.plain_keys() for domain in self.domains]
-        if len({domain.kind for domain in self.domains}) > 1 or not all(keys):
+
+class Coarse:
+    """A comparison of two columns, each kept as classes of `step` neighbouring values."""
+
+    def __init__(self, model: Model, expr: Expr, step: int) -> None:
+        self._compare = _COMPARE[expr.name]
+        self._tied = self._compare(*np.ogrid[:step, :step]).mean()
+        self.keys = [
+            Key(model.domains[arg.name].number, int(ranks.max()) // step + 2, ranks // step + 1)
+            for arg, ranks in zip(expr.args, _ranks(model, expr), strict=True)
+        ]
+
+    @staticmethod
+    def suits(model: Model, expr: Expr) -> bool:
+        return bool(_ranks(model, expr))
+
+    def shares(self, codes: list[Codes]) -> tuple[Values, NDArray[np.bool_]]:
+        """The share of each parcel that meets it, and whether that is only a guess."""
+        known = np.minimum(*codes) > 0
+        tied = known & (codes[0] == codes[1])
+        return np.where(tied, self._tied, known & self._compare(*codes)), tied
+
+
+def _ranks(model: Model, expr: Expr) -> list[Codes]:
+    """If two columns are compared: each state's place among both's values, or -1 for NULL."""
+    if expr.kind != "operator" or expr.name not in COMPARISONS:
+        return []
+    if any(arg.kind != "column" for arg in expr.args):
+        return []
+
+    def rank() -> list[Codes]:
+        domains = [model.domains[arg.name] for arg in expr.args]
+        keys = [domain.plain_keys() for domain in domains]
+        if len({domain.kind for domain in domains}) > 1 or not all(keys):
             return []
         places: dict[Any, int] = {key: n for n, key in enumerate(sorted({*keys[0], *keys[1]}))}
         return [np.array([*map(places.__getitem__, own), -1], np.int32) for own in keys]
+
+    return model.remember(("ranks", *expr.args), [], rank)
 
 
 def _parts_on(expr: Expr, name: str) -> list[Expr]:

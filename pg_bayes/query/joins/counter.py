@@ -7,6 +7,7 @@ from pg_bayes.engine.factors import Sparse
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.access import Access, Catalog
 from pg_bayes.query.filters import alternatives
+from pg_bayes.query.joins.held import HeldCounter
 from pg_bayes.query.joins.messages import ROWS, Contraction, Request
 from pg_bayes.query.joins.passages import Passage
 from pg_bayes.query.joins.routes import Router
@@ -23,6 +24,7 @@ class JoinCounter:
         self._requests: dict[int, Request] = {}
         self._filtered: set[Column] = set()
         self._messages: dict[Hashable, Sparse] = {}
+        self._held = HeldCounter(self._requests, self._by_value)
 
     def add(self, access: Access, condition: Expr | None) -> int:
         """Take in a table under its own filter, and give its number."""
@@ -43,11 +45,14 @@ class JoinCounter:
         for member, name in {column for pair in equalities for column in pair}:
             self._accesses[member].require({name})
         models = {member: self._requests[member].model for member in members}
-        # The smallest table is the root, so that the large ones' messages serve many joins.
-        order = sorted(members, key=lambda member: (models[member].network.rows, member))
+        # With the most linked table as the root, the messages of the others serve many joins.
+        linked = Counter(member for member, _ in {column for pair in equalities for column in pair})
+        order = sorted(members, key=lambda m: (-linked[m], models[m].network.rows, m))
         root, left_over = grow(order, equalities, [], lambda c: models[c[0]].domains[c[1]].distinct)
         if left_over:
             raise Unanswerable("the join has a cycle")
+        if all(model.network.exact for model in models.values()) and _has_single_keys(root):
+            return self._held.rows(root)
         links = [link for model in models.values() for link in self._catalog.links[model.table.oid]]
         router, uses = Router(models, links), Counter([*_keys(root), *self._filtered])
 
@@ -58,6 +63,14 @@ class JoinCounter:
 
         flow = Contraction(self._requests, passage, False, self._messages).flow(root)
         return float(flow.values[ROWS].sum())
+
+    def _by_value(self, parent: int, branch: Branch) -> Passage:
+        models = {member: self._requests[member].model for member in (parent, branch.member)}
+        return Router(models, []).route(parent, branch, set()).passage
+
+
+def _has_single_keys(branch: Branch) -> bool:
+    return all(len(child.own) == 1 and _has_single_keys(child) for child in branch.children)
 
 
 def _key(parent: int, branch: Branch) -> list[Column]:

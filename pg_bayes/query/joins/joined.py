@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from math import prod
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,14 @@ T = TypeVar("T")
 STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns
 
 
+class _Doubt(NamedTuple):
+    """What a contraction's bounds depend on, besides its noise."""
+
+    sources: list[tuple[Model, Source]]
+    bias: float
+    together: float  # how many joined rows err as one, and so count as one
+
+
 class JoinedModel(Model):
     """Its `table`, `network` and `inference` are those of the root, the largest inner table."""
 
@@ -45,11 +53,11 @@ class JoinedModel(Model):
         self._nullable: set[int] = set()
         self._index(root)
         self._sizes: dict[int, int] = {}
-        self._sources: dict[Shape, tuple[list[tuple[Model, Source]], float]] = {}
+        self._doubts: dict[Shape, _Doubt] = {}
 
     def begin(self, thrifty: bool = False) -> None:
         super().begin(thrifty)
-        self._sources.clear()
+        self._doubts.clear()
         for model in self.members:
             model.begin(thrifty)
 
@@ -100,7 +108,11 @@ class JoinedModel(Model):
         routes = self.routes(shape.columns)
         contraction = Contraction(requests, lambda _, to: routes[to.member].passage, not exact)
         flow = contraction.flow(self.root)
-        self._sources[shape] = contraction.sources, sum(route.bias for route in routes.values())
+        self._doubts[shape] = _Doubt(
+            contraction.sources,
+            sum(route.bias for route in routes.values()),
+            max(float(flow.values[NOISE].sum() / max(flow.values[ROWS].sum(), 1e-300)), 1),
+        )
         kept = flow.values[ROWS].nonzero()[0]
         values = flow.values if len(kept) == flow.cells else flow.values.take(kept, 1)
         codes = [flow.codes[flow.indices.index(n)].take(kept) for n in range(len(keys))]
@@ -111,10 +123,11 @@ class JoinedModel(Model):
 
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
         """The widest that any member or passage calls for."""
-        found = [self._sources[shape] for shape, _ in sources]
-        bias = max((bias for _, bias in found), default=0.0)
+        found = [self._doubts[shape] for shape, _ in sources]
+        bias = max((doubt.bias for doubt in found), default=0.0)
+        rows = rows / min((doubt.together for doubt in found), default=1.0)
         widths: Values = DEFAULT_FACTOR * np.sqrt(noise * (1 + bias * rows))
-        for model, source in (pair for own, _ in found for pair in own):
+        for model, source in (pair for doubt in found for pair in doubt.sources):
             widths = np.maximum(widths, model.widths(kind, [source], noise, rows))
         return widths
 

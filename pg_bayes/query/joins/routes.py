@@ -11,7 +11,7 @@ from pg_bayes.query.model import Model
 from pg_bayes.store.links import ALONE, Bridge, Link
 
 # The squared relative error to allow where nothing is known of what ties two tables together.
-UNKNOWN_BIAS = 0.25
+UNKNOWN_BIAS = 1.0
 
 
 class Route(NamedTuple):
