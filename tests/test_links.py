@@ -125,6 +125,8 @@ def test_a_small_table_has_its_keys_whole_in_the_hub(db):
     network = network_of(db, max_size=300_000, keys=("id", "owner"))
     assert not network.exact
     assert model_counts(network, "id", "owner", "kind") == true_counts(db, "id", "owner", "kind")
+    network = network_of(db, max_size=100_000, keys=("id", "owner"))
+    assert model_counts(network, "id", "kind") == true_counts(db, "id", "kind")
     assert network_of(db, max_size=8000, keys=("id", "owner")).rows == 80000
 
 

@@ -24,6 +24,7 @@ from pg_bayes.store.database import Database
 EXACT_CELLS = 2**20
 FAMILY_CELLS = 2**19  # up to the default size; an answer's time follows the cells that it touches
 _HUB_SHARE = 0.8
+_KEYED_HUB_SHARE = 0.95  # a join sees only as much of a column as lies beside the keys
 _HUB_ATTEMPTS = 5
 _CHOW_LIU_BINS = (256, 64, 16, 4)
 _DICTIONARY_SHARES = (1 / 4, 1 / 32)  # the second is a last resort
@@ -67,9 +68,11 @@ class Fitter:
             whole_keys = self._use_views(share)
             # With its keys in the hub, a join finds the very rows that match. That takes up to a
             # cell for each row, so in a large table it would leave no room for anything else.
-            start = {n: self._columns[n].finest for n in whole_keys if self._small}
-            if network := self._tree_from(start) or (self._tree_from({}) if start else None):
-                return network
+            held = whole_keys if self._small else []
+            held.sort(key=lambda number: -self._states[number].column.size)
+            for count in range(len(held), -1, -1):
+                if network := self._tree_from({n: self._columns[n].finest for n in held[:count]}):
+                    return network
         return None
 
     def chow_liu(self) -> Network | None:
@@ -93,10 +96,13 @@ class Fitter:
         refiner = Refiner(joints, stakes, cap)
         fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)
         least = sum(stage.least for stage in refiner.stages(start))
+        if start and self._trials.size(hubs.plan(start)) > self._budget - fixed - least:
+            return None
+        share = _KEYED_HUB_SHARE if start else _HUB_SHARE
         # The first plan nearly always fits. The last is the smallest that there is.
         for caution in (1, 0.9, 0.5, 0):
             room = (self._budget - fixed) * caution
-            hub = self._fit_hub(hubs, min(room * _HUB_SHARE, room - least))
+            hub = self._fit_hub(hubs, min(room * share, room - least))
             plan = self._fit_refinements(refiner, hub, room)
             if network := self._within_budget([planned.family for planned in plan]):
                 return network

@@ -1,5 +1,6 @@
 """Split a table's columns into groups that do not depend on each other."""
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -45,7 +46,7 @@ def independent_groups(columns: list[Column], sample: Rows) -> list[int]:
     return groups
 
 
-def _combined(columns: list[Codes]) -> Codes:
+def _combined(columns: Sequence[Codes]) -> Codes:
     """As many of some columns as the sample can tell apart, as one."""
     contexts, count = np.zeros(len(columns[0]), np.intp), 1
     for codes in columns:
