@@ -219,3 +219,36 @@ def test_bounds_hold_where_models_are_unsure_of_the_key(db, dsn, key, declared):
             wrong.append(abs(float(value) / float(true[group]) - 1))
     assert np.mean(held) >= 0.93
     assert not declared or np.median(wrong) < 0.05
+
+
+HIDDEN = """
+SELECT setseed(0.3);
+CREATE TABLE p AS SELECT n AS id, (random() * 1999)::int AS store, (random() * 999)::int AS score,
+    random() < 0.5 AS vip, (random() * 1e6)::int AS pad FROM generate_series(1, 20000) n;
+ALTER TABLE p ADD PRIMARY KEY (id);
+CREATE TABLE f AS SELECT id, store % 4 = 0 AS premium, score + (random() * 9)::int AS later, web,
+    web = vip AS returned, (random() * 1e6)::int AS pad
+    FROM (SELECT *, random() < 0.5 AS web FROM p, generate_series(1, 3)) AS sales;
+ALTER TABLE f ADD FOREIGN KEY (id) REFERENCES p;
+"""
+
+
+@pytest.mark.parametrize("size", ["30kB", "200kB"])
+def test_a_dependence_that_a_link_cannot_see_gives_no_wrong_answer(db, dsn, size):
+    db.execute(HIDDEN)
+    with pg_bayes.connect(dsn) as client:
+        client.train(["p", "f"], max_size=size)
+    join = "FROM f JOIN p USING (id)"
+    for query in (
+        f"SELECT count(*) {join} WHERE later < score",
+        f"SELECT count(*) {join} WHERE later >= score",
+        f"SELECT count(*) {join} WHERE store % 4 = 0 AND premium",
+        f"SELECT avg(premium::int) {join} WHERE store % 4 = 0",
+        f"SELECT count(*) {join} WHERE web AND vip AND returned",
+        f"SELECT avg(returned::int) {join} WHERE web AND vip",
+    ):
+        assert same_rows(values(aqp(db, query)), truth(db, query)), query
+    for query in (f"SELECT sum(later) {join}", f"SELECT count(*) {join} WHERE web AND vip"):
+        (row,), ((true,),) = aqp(db, query, None, False), truth(db, query)
+        ((low, high),) = row["_bounds"].values()
+        assert low <= true <= high

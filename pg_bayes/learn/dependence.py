@@ -9,7 +9,7 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.model.column import Column
 from pg_bayes.model.network import View
-from pg_bayes.store.links import ALONE, Bridge
+from pg_bayes.store.links import ALONE, COARSE_BINS, Bridge
 
 COARSE_BINS = 17  # 16 and NULL: about what a filter or a group tells apart
 _LEAST_EXPECTED = 5  # rows in a cell, for its contingency to be more than noise

@@ -19,12 +19,11 @@ from pg_bayes.model.network import Network, View
 from pg_bayes.store import links, models
 from pg_bayes.store.catalog import Table, describe_table
 from pg_bayes.store.database import Database, array, identifier, literal
-from pg_bayes.store.links import MAX_BINS, Join, Link
+from pg_bayes.store.links import MAX_BINS, MAX_COLUMNS, Join, Link
 
 SAMPLE_ROWS = 250_000
 _BRIDGE_ROWS = (2**20, 2**23)  # where a column arrives as texts, and where both arrive as bins
 _SAMPLE_CODES = 2**24  # rows times columns
-_MAX_COLUMNS = 128  # of each table
 _MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample from
 
 
@@ -128,7 +127,7 @@ def _sample(
 def _readers(side: _Side, alias: str) -> list["_Reader"]:
     readers: list[_Reader] = []
     for number, name in enumerate(side.network.names):
-        if name in side.intact and name not in side.keys and len(readers) < _MAX_COLUMNS:
+        if name in side.intact and name not in side.keys and len(readers) < MAX_COLUMNS:
             column = side.network.columns[number]
             level = level_within(column, MAX_BINS)
             if 1 < column.bins(level) <= MAX_BINS:

@@ -5,13 +5,16 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from pg_bayes.query.domain import Domain
 from pg_bayes.query.joins.passages import Passage, Way, is_unique, passage
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.model import Model
-from pg_bayes.store.links import ALONE, Bridge, Link
+from pg_bayes.store.links import ALONE, COARSE_BINS, MAX_COLUMNS, Bridge, Link
 
 # The squared relative error to allow where nothing is known of what ties two tables together.
 UNKNOWN_BIAS = 1.0
+# Up to here, matching by value gives bounds within the default max_error.
+_SLIGHT_BIAS = 0.001
 
 
 class Route(NamedTuple):
@@ -38,7 +41,7 @@ class Router:
 
         def choose() -> Route:
             biases = _biases(branch, models, wanted, link)
-            way = min(biases, key=biases.__getitem__)
+            way = min(biases, key=lambda way: max(biases[way], _SLIGHT_BIAS))
             own, keys = (
                 [models[side].domains[name] for name in names]
                 for side, names in enumerate((branch.own, branch.keys))
@@ -46,7 +49,8 @@ class Router:
             found = models[0].remember(
                 (way, *key), [], lambda: passage(way, models[0], own, models[1], keys, link)
             )
-            return Route(found, biases[way])
+            sure = way == Way.VALUES or (link and _vouches(link, models, (own, keys), wanted))
+            return Route(found, biases[way] if sure else max(biases[way], UNKNOWN_BIAS))
 
         return models[0].remember(("route", branch.kind, *wanted, *key), [], choose)
 
@@ -81,6 +85,28 @@ def _biases(
         link_bias = {Way.LINK: measured}
         return biases | link_bias if Way.VALUES in biases else link_bias
     return biases
+
+
+def _vouches(
+    link: Link,
+    models: Sequence[Model],
+    keys: Sequence[list[Domain]],
+    wanted: Sequence[frozenset[int]],
+) -> bool:
+    """Whether no dependence among these columns can have escaped the link's measurement.
+
+    That looked at two columns at a time, each in a few bins.
+    """
+    for side, other in ((0, 1), (1, 0)):
+        all_match = link.rows == models[side].network.rows and is_unique(models[other], keys[other])
+        if all_match and not wanted[other]:
+            return True
+    seen = (
+        n < MAX_COLUMNS and model.size(n) <= COARSE_BINS and not model.network.columns[n].spans
+        for model, numbers in zip(models, wanted, strict=True)
+        for n in numbers
+    )
+    return max(map(len, wanted)) <= 1 and all(seen)
 
 
 def _sides(link: Link) -> tuple[int, int, tuple[tuple[str, str], ...]]:
