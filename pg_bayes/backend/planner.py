@@ -10,6 +10,7 @@ from pg_bayes.backend.records import fail
 from pg_bayes.errors import Error
 from pg_bayes.query.access import Access
 from pg_bayes.query.aggregates import total
+from pg_bayes.query.filters import alternatives
 from pg_bayes.query.freshness import nothing_known, require_current
 from pg_bayes.query.joins.counter import JoinCounter
 from pg_bayes.query.question import Aggregate, Question
@@ -85,6 +86,11 @@ class Planner:
         """A clause is tried by itself, so that a refusal does not cost the others."""
         try:
             clause = clauses.general(text, access, self._session.catalog)
+            # Over several families, two columns' pairs of values take longer than most plans.
+            if not access.model.network.exact and any(
+                part.joint for part in alternatives(access.model, clause)
+            ):
+                return None
             _count(access, clause)
         except Error as error:
             if not is_refusal(error):

@@ -92,12 +92,18 @@ class Client:
     ) -> "list[tuple[str, Callable[[Progress], Trained]]]":
         """Check the tables and declare the joins. Give each table's training, to run in turn."""
         from pg_bayes.learn import job
+        from pg_bayes.learn.attributes import find_attribute
         from pg_bayes.learn.joins import parse_join
         from pg_bayes.learn.train import Options
 
         names = None if columns is None else _listed(columns)
         options = Options(names, parse_size(max_size), structure)
-        named = {job.check_trainable(self._db, self._oid(table)).oid: table for table in tables}
+        named = {}
+        for table in tables:
+            described = job.check_trainable(self._db, self._oid(table))
+            for name in names or ():
+                find_attribute(described, name)
+            named[described.oid] = table
         declared = {text: parse_join(self._db, text, self._oid) for text in _listed(joins)}
         for text, join in declared.items():
             if join.left not in named and join.right not in named:

@@ -27,6 +27,7 @@ _SETTINGS = {
     "extra_float_digits": "1",
     "standard_conforming_strings": "on",
     "array_nulls": "on",
+    "pg_bayes.approximate": "off",
 }
 # The other table is closed to this role, has gone, or has a damaged model.
 _UNREADABLE = ("42501", "42P01", "42703", "XX001")

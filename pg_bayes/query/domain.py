@@ -170,6 +170,8 @@ class Domain:
         """Evenly spaced values in a span."""
         low, high = self.key(self.column.values[state]), self.key(self._spans[state][0])
         if self.kind in TIMES:
+            if not (is_plain_time(low) and is_plain_time(high)):
+                self.require_whole("a time before the year 1 or after 9999")
             start, width = datetime.fromisoformat(low), _between(low, high)
             if self.kind == Kind.DATE:
                 width += timedelta(1)
