@@ -11,7 +11,6 @@ from pg_bayes.model.column import Column
 from pg_bayes.model.network import View
 from pg_bayes.store.links import ALONE, COARSE_BINS, Bridge
 
-COARSE_BINS = 17  # 16 and NULL: about what a filter or a group tells apart
 _LEAST_EXPECTED = 5  # rows in a cell, for its contingency to be more than noise
 _DEVIATIONS = 5  # of chance, as many pairs are tried
 _NEARLY_AS_STRONG = 0.75

@@ -11,7 +11,7 @@ from pg_bayes.engine.factors import Values
 from pg_bayes.model.network import Network, View
 from pg_bayes.store.database import Database, array
 
-COARSE_BINS = 17  # in which biases are measured: 16, and NULL
+COARSE_BINS = 17  # that biases are measured in, with NULL: about what a filter tells apart
 MAX_COLUMNS = 128  # of each table, whose biases are measured
 MAX_BINS = 257  # of a bridge's view: 256, and NULL
 ALONE = -1  # in place of one column of a pair
