@@ -135,8 +135,8 @@ def test_what_the_model_does_not_know_goes_to_the_exact_query(events, query):
 @pytest.mark.parametrize("first", ["date '0010-01-01 BC'", "date '9990-01-01'"])
 def test_spans_of_years_that_python_lacks(db, dsn, first):
     db.execute(
-        f"CREATE TABLE far AS SELECT {first} + n % 8000 AS day, n % 7 AS k"
-        " FROM generate_series(1, 30000) n".encode()
+        f"CREATE TABLE far AS SELECT {first} + abs(hashint4(n)) % 8000 AS day,"
+        " n % 7 AS k, hashint4(-n) % 50 AS v FROM generate_series(1, 30000) n".encode()
     )
     assert not train(dsn, "far", max_size="10kB").exact
     query = f"SELECT count(*) FROM far WHERE day < {first} + 5000"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pg_bayes.engine.factors import Codes
-from pg_bayes.errors import Unanswerable
+from pg_bayes.errors import Error, Unanswerable
 from pg_bayes.query.aggregates import Grouping
 from pg_bayes.query.answer import Answer, Cells, ghost_share, relative
 from pg_bayes.query.estimates import HALF_A_ROW
@@ -41,7 +41,12 @@ def upper_answer(model: Model, query: Query, groupings: Sequence[Grouping]) -> A
         return Answer(query.names, base, {n: (base[n], base[n]) for n in estimated}, missing)
     mixed = bool(outer) or mixes(block, follows, len(base[0]) < groups.sizes.shape[1])
     trials = scenarios(len(query.question.aggregates) + 1, groups.sizes.shape[1], mixed)
-    others = [rows(sides)[: len(base)] for sides in trials]
+    try:
+        others = [rows(sides)[: len(base)] for sides in trials]
+    except Error as error:
+        if not error.sqlstate.startswith("22"):
+            raise
+        raise Unanswerable(f"an estimate's bounds allow for {error.message}") from None
     averages = [weighed and _averages(query, n) for n in range(len(base))]
     answer = compare(query, base, others, [weights if flag else None for flag in averages])
     return answer._replace(error=max(answer.error, missing))
