@@ -56,7 +56,11 @@ BEGIN
         RETURN 0;
     -- to_regrole() takes digits for an OID, and a dash for 0, which here means public.
     ELSIF named IS NULL AND role !~ '^(-|[0-9]+)$' THEN
-        named := to_regrole(role);
+        BEGIN
+            named := to_regrole(role);
+        EXCEPTION WHEN invalid_name THEN  -- PostgreSQL 15 raises this where 18 gives NULL
+            named := NULL;
+        END;
     END IF;
     IF named IS NULL THEN
         RAISE undefined_object USING
