@@ -42,11 +42,12 @@ class JoinCounter:
     def rows(self, members: Collection[int], equalities: Iterable[Equality]) -> float:
         """The rows of the inner join of some members."""
         equalities = list(equalities)
-        for member, name in {column for pair in equalities for column in pair}:
+        keys = {column for pair in equalities for column in pair}
+        for member, name in keys:
             self._accesses[member].require({name})
         models = {member: self._requests[member].model for member in members}
         # With the most linked table as the root, the messages of the others serve many joins.
-        linked = Counter(member for member, _ in {column for pair in equalities for column in pair})
+        linked = Counter(member for member, _ in keys)
         order = sorted(members, key=lambda m: (-linked[m], models[m].network.rows, m))
         root, left_over = grow(order, equalities, [], lambda c: models[c[0]].domains[c[1]].distinct)
         if left_over:

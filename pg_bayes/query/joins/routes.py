@@ -40,29 +40,29 @@ class Router:
         key = models[1].inference, pairs, link and link.rows
 
         def choose() -> Route:
-            biases = _biases(branch, models, wanted, link)
+            keys = [
+                [model.domains[name] for name in names]
+                for model, names in zip(models, (branch.own, branch.keys), strict=True)
+            ]
+            biases = _biases(branch, models, keys, wanted, link)
             way = min(biases, key=lambda way: max(biases[way], _SLIGHT_BIAS))
-            own, keys = (
-                [models[side].domains[name] for name in names]
-                for side, names in enumerate((branch.own, branch.keys))
-            )
             found = models[0].remember(
-                (way, *key), [], lambda: passage(way, models[0], own, models[1], keys, link)
+                (way, *key), [], lambda: passage(way, models[0], keys[0], models[1], keys[1], link)
             )
-            sure = way == Way.VALUES or (link and _vouches(link, models, (own, keys), wanted))
+            sure = way == Way.VALUES or (link and _vouches(link, models, keys, wanted))
             return Route(found, biases[way] if sure else max(biases[way], UNKNOWN_BIAS))
 
         return models[0].remember(("route", branch.kind, *wanted, *key), [], choose)
 
 
 def _biases(
-    branch: Branch, models: Sequence[Model], wanted: Sequence[frozenset[int]], link: Link | None
+    branch: Branch,
+    models: Sequence[Model],
+    keys: Sequence[list[Domain]],
+    wanted: Sequence[frozenset[int]],
+    link: Link | None,
 ) -> dict[Way, float]:
     """The ways that are open, the preferred first, each with its bias."""
-    keys = [
-        [model.domains[name] for name in names]
-        for model, names in zip(models, (branch.own, branch.keys), strict=True)
-    ]
     numbers = [frozenset(domain.number for domain in side) for side in keys]
     measured = UNKNOWN_BIAS
     # A link counts pairs of rows, which does not tell how many rows have no match at all.
