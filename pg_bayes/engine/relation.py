@@ -68,7 +68,7 @@ class Relation:
         self.totals: Memo[int, Values] = Memo(lambda i: add_up(self.codes[i], counts, sizes[i]))
         self._lengths: Memo[int, Codes] = Memo(lambda i: np.bincount(self.codes[i], None, sizes[i]))
         self._starts: Memo[int, Codes] = Memo(lambda i: np.append(0, self._lengths[i].cumsum()))
-        self._order: Memo[int, Codes] = Memo(
+        self.order: Memo[int, Codes] = Memo(
             lambda i: self.codes[i].argsort(kind="stable").astype(np.int32)
         )
         self._narrowed = Memo(self._narrow, limit=256)
@@ -82,14 +82,14 @@ class Relation:
         if not conditions:
             return None
         if self.cells <= SMALL:
-            return self._scan(conditions)
+            return self.meeting(conditions).nonzero()[0]
         ranked = sorted([(self._kept(*c), number, c) for number, c in enumerate(conditions)])
         rest = [condition for kept, _, condition in ranked if kept < self.cells]
         if not rest:
             return None
         ranges = [condition for condition in rest if condition[1].mask is None]
         if ranked[0][0] > SCAN_SHARE * self.cells and len(ranges) > 1:
-            positions = self._scan(ranges)
+            positions: Codes = self.meeting(ranges).nonzero()[0]
             rest = [condition for condition in rest if condition[1].mask is not None]
         else:
             positions = self._look_up(*rest.pop(0))
@@ -98,11 +98,12 @@ class Relation:
             positions = positions.take(keep.nonzero()[0])
         return positions
 
-    def _scan(self, conditions: list[Condition]) -> Codes:
+    def meeting(self, conditions: list[Condition]) -> NDArray[np.bool_]:
+        """For each cell, whether it meets all of one or more conditions."""
         keep = _meets(self.codes[conditions[0][0]], conditions[0][1])
         for index, allowed in conditions[1:]:
             keep &= _meets(self.codes[index], allowed)
-        return keep.nonzero()[0]
+        return keep
 
     def _kept(self, index: int, allowed: Allowed) -> int:
         if allowed.mask is not None:
@@ -111,7 +112,7 @@ class Relation:
         return int(starts.item(allowed.stop) - starts.item(allowed.start))
 
     def _look_up(self, index: int, allowed: Allowed) -> Codes:
-        starts, order = self._starts[index], self._order[index]
+        starts, order = self._starts[index], self.order[index]
         if allowed.mask is None:
             return order[starts.item(allowed.start) : starts.item(allowed.stop)].astype(np.intp)
         states = allowed.mask.nonzero()[0]
