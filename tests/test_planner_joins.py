@@ -7,7 +7,7 @@ import pg_bayes
 from pg_bayes.client.connection import open_connection
 from pg_bayes.query.joins.counter import JoinCounter
 from pg_bayes.query.joins.held import DRAWS
-from pg_bayes.query.quick import condition
+from pg_bayes.query.parse import parse
 
 # A few authors write most posts, and a few posts get most votes. Some keys are NULL or unmatched.
 FORUM = """
@@ -44,7 +44,7 @@ def counts(client, joins, **filters):
     counter, numbers, sources = JoinCounter(catalog), {}, []
     for alias in aliases:
         access, test = catalog.tables[catalog.look_up(TABLES[alias])[0]], filters.get(alias)
-        numbers[alias] = counter.add(access, test and condition(test, access.spellings))
+        numbers[alias] = counter.add(access, test and parse(f"SELECT 1 FROM t WHERE {test}").where)
         sources.append(f"(SELECT * FROM {TABLES[alias]} WHERE {test or 'true'}) {alias}")
     equalities = [tuple((numbers[alias], name) for alias, name in pair) for pair in pairs]
     query = f"SELECT count(*) FROM {', '.join(sources)} WHERE {' AND '.join(joins)}"
@@ -57,7 +57,7 @@ def counts(client, joins, **filters):
     [
         ([WROTE], {"a": "rank >= 10", "p": "age > 20"}),
         ([WROTE, GOT], {"a": "rank < 5", "p": "odd = 0", "v": "kind < 8"}),
-        ([WROTE, GOT], {"p": "age > 50"}),
+        ([WROTE, GOT], {"p": "age > 50 OR odd = 1"}),
         ([WROTE, "p.author=v.voter"], {"p": "odd = 1", "v": "kind > 6"}),
         ([WROTE, GOT, CAST], {"a": "rank < 20", "b": "rank > 10", "p": "age > 3"}),
         ([WROTE, GOT, CAST], {"a": "rank > 2", "v": "kind <> 3"}),
@@ -87,16 +87,26 @@ def test_what_is_unfiltered_or_rare_is_counted_exactly(client, joins, filters):
     assert found == truth
 
 
-@pytest.mark.parametrize("authors", ["TABLE authors", "SELECT * FROM authors WHERE rank > 30"])
-def test_only_a_table_that_every_row_matches_is_left_out(dsn, authors):
+def test_a_key_of_two_columns(client):
+    found, truth = counts(client, [GOT, "p.odd=v.kind"], p="age > 3", v="voter > 100")
+    assert found == truth
+
+
+def test_models_that_are_too_small_to_hold_their_tables(dsn):
     with pg_bayes.connect(dsn) as client:
-        client.connection.execute(
-            f"{FORUM} CREATE TABLE kept AS {authors}; DROP TABLE authors;"
-            " ALTER TABLE kept RENAME TO authors; DELETE FROM votes WHERE voter IS NULL"
-        )
-        client.train(["authors", "votes"], max_size="20KB", joins=["votes.voter=authors.id"])
-        found, truth = counts(client, [CAST], v="kind < 3")
-        assert found == pytest.approx(truth, rel=0.15)
-        assert not client._session.catalog.tables[
-            client._session.catalog.look_up("votes")[0]
-        ].model.network.exact
+        client.connection.execute(f"{FORUM} DELETE FROM votes WHERE voter IS NULL")
+        joins = ["votes.voter=authors.id", "votes.post=posts.id", "posts.author=authors.id"]
+        client.train(["authors", "posts", "votes"], max_size="16KB", joins=joins)
+        # Every vote has a voter and a post, but not every post has an author.
+        for joins, filters in [
+            ([CAST], {"v": "kind < 3"}),
+            ([CAST], {"b": "rank < 50"}),
+            ([WROTE], {"p": "age < 2"}),
+            ([GOT, WROTE], {"v": "kind < 3"}),
+            ([GOT, CAST], {"b": "rank < 50", "p": "age > 10 OR odd = 1"}),
+            ([GOT, CAST, WROTE], {"a": "rank < 50", "b": "rank > 10", "v": "kind > 1"}),
+        ]:
+            found, truth = counts(client, joins, **filters)
+            assert found == pytest.approx(truth, rel=0.2), (joins, filters)
+        tables = client._session.catalog.tables.values()
+        assert sum(not access.model.network.exact for access in tables) >= 2

@@ -9,9 +9,10 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.access import Access, Catalog
 from pg_bayes.query.filters import alternatives
+from pg_bayes.query.joins.fanouts import FanoutCounter
 from pg_bayes.query.joins.held import HeldCounter
 from pg_bayes.query.joins.messages import ROWS, Contraction, Request
-from pg_bayes.query.joins.passages import Passage, is_unique
+from pg_bayes.query.joins.passages import is_unique
 from pg_bayes.query.joins.routes import Router
 from pg_bayes.query.joins.tree import Branch, Column, Equality, grow
 from pg_bayes.query.syntax import Expr, columns
@@ -30,6 +31,8 @@ class JoinCounter:
         self._messages: dict[Hashable, Sparse] = {}
         self._counts: dict[Hashable, float] = {}
         self._references = Memo(self._find_references)
+        self._routers = Memo(self._router)
+        self._fanouts = FanoutCounter(self._requests)
         self._held = HeldCounter(self._requests)
 
     def add(self, access: Access, condition: Expr | None) -> int:
@@ -110,17 +113,29 @@ class JoinCounter:
         root, left_over = grow(order, pairs, [], lambda c: models[c[0]].domains[c[1]].distinct)
         if left_over:
             raise Unanswerable("the join has a cycle")
-        links = [link for model in models.values() for link in self._catalog.links[model.table.oid]]
-        router = Router(models, links)
-        uses = Counter([*_keys(root), *((m, name) for m in members for name in self._filters[m])])
+        links = _links(root)
+        uses = [(member, name) for member in members for name in self._filters[member]]
+        uses += [column for link in links for column in _key(*link)]
+        passages = {}
+        for parent, branch in links:
+            others = uses.copy()
+            for column in _key(parent, branch):
+                others.remove(column)
+            pair = parent, branch.member
+            used = {(m, models[m].domains[name].number) for m, name in others if m in pair}
+            passages[branch.member] = self._routers[pair].route(parent, branch, used).passage
+        if all(len(passage.child) <= 1 for passage in passages.values()):
+            return self._fanouts.rows(root, passages)
+        contraction = Contraction(
+            self._requests, lambda _, to: passages[to.member], False, self._messages
+        )
+        return float(contraction.flow(root).values[ROWS].sum())
 
-        def passage(parent: int, branch: Branch) -> Passage:
-            others = uses - Counter(_key(parent, branch))
-            used = {(m, models[m].domains[name].number) for m, name in others}
-            return router.route(parent, branch, used).passage
-
-        flow = Contraction(self._requests, passage, False, self._messages).flow(root)
-        return float(flow.values[ROWS].sum())
+    def _router(self, pair: tuple[int, int]) -> Router:
+        models = {member: self._requests[member].model for member in pair}
+        oids = {model.table.oid for model in models.values()}
+        links = self._catalog.links[models[pair[0]].table.oid]
+        return Router(models, [link for link in links if {link.left, link.right} == oids])
 
 
 @lru_cache(maxsize=1024)
@@ -154,5 +169,6 @@ def _key(parent: int, branch: Branch) -> list[Column]:
     return [*((branch.member, name) for name in branch.own), *((parent, n) for n in branch.keys)]
 
 
-def _keys(branch: Branch) -> list[Column]:
-    return [c for child in branch.children for c in (*_key(branch.member, child), *_keys(child))]
+def _links(branch: Branch) -> list[tuple[int, Branch]]:
+    """Each branch below this one, with its parent."""
+    return [link for child in branch.children for link in ((branch.member, child), *_links(child))]

@@ -94,20 +94,20 @@ class Contraction:
                 allowed[column] = Allowed.of(reached if before is None else before * reached)
         fanouts = [(column, vectors[ROWS]) for column, vectors in factors]
         measures = [
-            _measure([*own.items(), *((column, v[SUMS + n]) for column, v in factors)])
+            product_measure([*own.items(), *((column, v[SUMS + n]) for column, v in factors)])
             for n, own in enumerate(request.vectors)
         ]
-        measures += [_measure(fanouts)] if factors else []
+        measures += [product_measure(fanouts)] if factors else []
         keys = list(kept.values())
         shape = Shape.of(allowed, keys, measures)
         unsure = self._bounded and not model.knows_each_row(shape.columns)
         squares = [(column, fanout * fanout) for column, fanout in fanouts] if self._bounded else []
         noises = [
-            _measure([*squares[:n], (column, vectors[NOISE]), *squares[n + 1 :]])
+            product_measure([*squares[:n], (column, vectors[NOISE]), *squares[n + 1 :]])
             for n, (column, vectors) in enumerate(factors)
             if self._bounded and vectors[NOISE].any()
         ]
-        extra = noises + [_measure(squares)] * bool(unsure and factors)
+        extra = noises + [product_measure(squares)] * bool(unsure and factors)
         tally = model.tally(shape, allowed, keys, measures + extra)
         values = np.zeros((SUMS + len(request.vectors), len(tally.rows)))
         means = iter(tally.means)
@@ -283,7 +283,7 @@ def _length(allowed: Allowed) -> int:
     return 0 if allowed.mask is None else len(allowed.mask)
 
 
-def _measure(vectors: list[tuple[int, Values]]) -> Measure:
+def product_measure(vectors: list[tuple[int, Values]]) -> Measure:
     product: dict[int, Values] = {}
     for column, vector in vectors:
         if (before := product.get(column)) is not None:
