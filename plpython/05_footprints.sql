@@ -1,15 +1,18 @@
 -- Whether a table is still the one that its model was learned from.
 
--- A table and all that is read with it: its partitions and children.
-CREATE OR REPLACE FUNCTION bayes.members(relation regclass) RETURNS SETOF oid
-LANGUAGE sql STABLE PARALLEL SAFE
+-- What holds a table's rows: itself, its partitions and its children.
+CREATE OR REPLACE FUNCTION bayes.members(relation regclass) RETURNS TABLE (member oid, remote boolean)
+LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
-    WITH RECURSIVE tree (member) AS (
-        SELECT relation::oid
+    WITH RECURSIVE tree (member, kind, has_children) AS (
+        SELECT oid, relkind, relhassubclass FROM pg_class WHERE oid = relation::oid
         UNION
-        SELECT i.inhrelid FROM tree JOIN pg_inherits i ON i.inhparent = tree.member
+        SELECT c.oid, c.relkind, c.relhassubclass
+        FROM tree JOIN pg_inherits i ON i.inhparent = tree.member JOIN pg_class c ON c.oid = i.inhrelid
+        WHERE has_children AND NOT i.inhdetachpending
+          AND (c.relpersistence <> 't' OR c.relnamespace = pg_my_temp_schema())
     )
-    SELECT member FROM tree;
+    SELECT member, kind = 'f' FROM tree WHERE kind <> 'p';
 END;
 
 -- All that gives a column's values their meaning: type, collation, and an enum's labels.
@@ -32,95 +35,151 @@ BEGIN
 END
 $$;
 
--- What the statistics say of a table's writes, with this connection's own that they still lack.
--- `files` changes with TRUNCATE, a rewrite or a refresh, and `members` with the partitions.
-CREATE OR REPLACE FUNCTION bayes.counters(
-    relation regclass,
-    OUT inserted bigint, OUT updated bigint, OUT deleted bigint, OUT live bigint,
-    OUT members text, OUT files text, OUT resets text, OUT tracked boolean
+-- What the statistics say of each member's writes, with this connection's own that they still lack.
+-- `file` changes with TRUNCATE, a rewrite or a refresh.
+CREATE OR REPLACE FUNCTION bayes.counters(relation regclass) RETURNS TABLE (
+    member oid, remote boolean, file oid, inserted bigint, updated bigint, deleted bigint, live bigint
 )
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    SELECT sum(pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m)),
-        sum(pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m)),
-        sum(pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m)),
-        sum(pg_stat_get_live_tuples(m)),
-        string_agg(m::text, ',' ORDER BY m),
-        coalesce(string_agg(pg_relation_filenode(m)::text, ',' ORDER BY m), ''),
-        -- A crash resets all statistics, and the background writer's record when.
-        concat(
-            extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), ' ',
-            extract(epoch FROM pg_stat_get_db_stat_reset_time(
-                (SELECT oid FROM pg_database WHERE datname = current_database())
-            ))
-        ),
-        current_setting('track_counts')::boolean AND NOT pg_is_in_recovery()
-            AND bool_and((SELECT relkind <> 'f' FROM pg_class WHERE oid = m))
-    INTO inserted, updated, deleted, live, members, files, resets, tracked
-    FROM bayes.members(relation) AS m;
+    RETURN QUERY SELECT m, r, pg_relation_filenode(m),
+        pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m),
+        pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m),
+        pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m),
+        pg_stat_get_live_tuples(m)
+    FROM bayes.members(relation) AS members (m, r);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION bayes.bytes(relation regclass) RETURNS bigint LANGUAGE sql STABLE
-RETURN (SELECT sum(pg_relation_size(m)) FROM bayes.members(relation) AS m);
+-- When the statistics began. A crash resets them all, and the background writer's record when.
+CREATE OR REPLACE FUNCTION bayes.resets() RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none AS $$
+BEGIN
+    RETURN concat(
+        extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), ' ',
+        extract(epoch FROM pg_stat_get_db_stat_reset_time(
+            (SELECT oid FROM pg_database WHERE datname = current_database())
+        ))
+    );
+END
+$$;
 
+-- Training adds to each member the `rows` that it read, and the place of the `last`. A refresh adds
+-- how many of those rows it has `taken` in since.
 CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb LANGUAGE sql STABLE
-RETURN to_jsonb(bayes.counters(relation)) || jsonb_build_object(
-    'bytes', bayes.bytes(relation),
+RETURN jsonb_build_object(
+    'members', (
+        SELECT coalesce(jsonb_object_agg(
+            member, to_jsonb(c) - 'member' || jsonb_build_object('bytes', pg_relation_size(member))
+        ), '{}')
+        FROM bayes.counters(relation) c
+    ),
+    'resets', bayes.resets(),
     'numbers', (
         SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
         WHERE attrelid = relation::oid AND attnum > 0 AND NOT attisdropped
     )
 );
 
--- How many rows a table has gained and lost since its model read it. An update is both. Unless
--- `known`, there may be more. If it is `rewritten`, nothing of the model holds.
+-- A generous guess at the rows of a member that no model has read. Its statistics may be missing.
+CREATE OR REPLACE FUNCTION bayes.rows_at_most(member oid) RETURNS bigint LANGUAGE sql STABLE
+RETURN (
+    SELECT pg_relation_size(oid) * CASE
+        WHEN reltuples > 0 AND relpages > 0
+        THEN 1.1 * reltuples / relpages / current_setting('block_size')::int
+        ELSE 1 / 28.0
+    END
+    FROM pg_class WHERE oid = member
+);
+
+-- The rows that a member has gained and lost, from what it `was` and how far its counters have moved.
+CREATE OR REPLACE FUNCTION bayes.member_changes(
+    member oid, was jsonb, inserted bigint, updated bigint, deleted bigint, known boolean,
+    OUT added bigint, OUT removed bigint
+)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rows bigint := was ->> 'rows';
+    taken bigint := coalesce(was ->> 'taken', '0');
+    -- Rows that training read, less those that the statistics showed. Connections report late.
+    unreported bigint := rows - taken - (was ->> 'inserted')::bigint + (was ->> 'deleted')::bigint;
+    grown bigint := rows * (pg_relation_size(member)::float8 / nullif((was ->> 'bytes')::bigint, 0) - 1);
+BEGIN
+    inserted := inserted - taken;
+    IF unreported > 0 AND inserted >= unreported THEN
+        -- Statistics that were reset before training look the same, but then the file has grown.
+        inserted := least(inserted, greatest(inserted - unreported, grown));
+    ELSIF unreported < 0 AND deleted >= -unreported
+        AND (was ->> 'live')::bigint = rows - taken - unreported
+    THEN
+        deleted := deleted + unreported;
+    END IF;
+    added := greatest(inserted + updated, 0, CASE WHEN NOT known THEN grown END);
+    removed := deleted + updated;
+END
+$$;
+
+-- How many rows a table has gained and lost since its model read it. An update is both, and a
+-- partition comes or goes with all of its rows. Unless `known`, there may be more. If it is
+-- `rewritten`, nothing of the model holds.
 CREATE OR REPLACE FUNCTION bayes.changes(
     model bayes.models, OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean
 )
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    was jsonb := model.footprint;
-    now record := bayes.counters(model.relation);
-    inserted bigint := now.inserted - (was ->> 'inserted')::bigint;
-    updated bigint := now.updated - (was ->> 'updated')::bigint;
-    deleted bigint := now.deleted - (was ->> 'deleted')::bigint;
-    -- Rows that training read, less those that the statistics showed. Connections report late.
-    unreported bigint := model.rows - (was ->> 'inserted')::bigint + (was ->> 'deleted')::bigint;
+    members jsonb := model.footprint -> 'members';
+    trusted boolean := current_setting('track_counts')::boolean AND NOT pg_is_in_recovery()
+        AND bayes.resets() = model.footprint ->> 'resets';
+    -- If no transaction has ended since, whatever the counters gained was reported late.
+    quiet boolean := pg_current_xact_id_if_assigned() IS NULL
+        AND pg_current_snapshot()::text = model.footprint ->> 'quiet';
+    lost bigint := model.rows;
+    now record;
+    was jsonb;
+    moved record;
 BEGIN
-    rewritten := now.members <> was ->> 'members' OR now.files <> was ->> 'files';
-    IF was ? 'restored' THEN
-        -- Its files were not yet final. No row takes less than 24 bytes.
-        rewritten := now.members <> was ->> 'members' OR bayes.bytes(model.relation) < 24 * model.rows
-            OR now.live BETWEEN 1 AND model.rows / 2;
-    END IF;
-    known := now.tracked AND NOT was ? 'restored';
-    IF now.resets <> was ->> 'resets' OR least(inserted, updated, deleted) < 0 THEN
-        known := false;
-        -- Counters that began again hold only later writes.
-        IF least(inserted, updated, deleted) < 0 THEN
-            inserted := now.inserted; updated := now.updated; deleted := now.deleted;
-            unreported := 0;
+    added := coalesce(model.footprint ->> 'added', '0');
+    removed := coalesce(model.footprint ->> 'removed', '0');
+    known := trusted;
+    FOR now IN SELECT * FROM bayes.counters(model.relation) LOOP
+        was := members -> now.member::text;
+        IF now.remote THEN
+            known := false;
+            -- Nothing here tells the size of a new one.
+            added := added + CASE WHEN was IS NULL THEN greatest(model.rows, 1) ELSE 0 END;
+            lost := lost - coalesce((was -> 'rows')::bigint, 0);
+            CONTINUE;
         END IF;
-    END IF;
-    IF pg_current_xact_id_if_assigned() IS NULL
-        AND pg_current_snapshot()::text = was ->> 'quiet'
-    THEN
-        -- No transaction has ended since, so whatever the counters gained was reported late.
-        inserted := 0; updated := 0; deleted := 0;
-    ELSIF unreported > 0 AND inserted >= unreported THEN
-        -- Statistics that were reset before training look the same, but then the table has grown.
-        inserted := least(inserted, greatest(
-            inserted - unreported,
-            model.rows * (bayes.bytes(model.relation)::float8 / nullif((was ->> 'bytes')::bigint, 0) - 1)
-        ));
-    ELSIF unreported < 0 AND deleted >= -unreported
-        AND (was ->> 'live')::bigint = model.rows - unreported
-    THEN
-        deleted := deleted + unreported;
-    END IF;
-    added := inserted + updated + coalesce((was ->> 'added')::bigint, 0);
-    removed := deleted + updated + coalesce((was ->> 'removed')::bigint, 0);
+        IF was IS NULL OR was ->> 'file' <> now.file::text OR NOT trusted AND (
+            -- A crash empties an unlogged table, and a restore may leave rows out. None is under 24 bytes.
+            pg_relation_size(now.member) < 24 * (was -> 'rows')::bigint
+            OR NOT was ? 'file' AND now.live BETWEEN 1 AND (was -> 'rows')::bigint / 2
+        ) THEN
+            added := added + bayes.rows_at_most(now.member);
+            CONTINUE;
+        END IF;
+        lost := lost - (was -> 'rows')::bigint;
+        CONTINUE WHEN quiet OR trusted AND now.inserted = (was -> 'inserted')::bigint
+            AND now.updated = (was -> 'updated')::bigint AND now.deleted = (was -> 'deleted')::bigint;
+        IF now.inserted < (was -> 'inserted')::bigint OR now.updated < (was -> 'updated')::bigint
+            OR now.deleted < (was -> 'deleted')::bigint
+        THEN
+            -- Counters that began again hold only later writes.
+            known := false;
+            was := was || jsonb_build_object('inserted', was -> 'rows', 'deleted', 0, 'taken', 0);
+            moved := bayes.member_changes(now.member, was, now.inserted, now.updated, now.deleted, false);
+        ELSE
+            moved := bayes.member_changes(
+                now.member, was, now.inserted - (was -> 'inserted')::bigint,
+                now.updated - (was -> 'updated')::bigint, now.deleted - (was -> 'deleted')::bigint, trusted
+            );
+        END IF;
+        added := added + moved.added;
+        removed := removed + moved.removed;
+    END LOOP;
+    removed := removed + lost;
+    rewritten := lost > 0 AND lost = model.rows;
 END
 $$;
 
@@ -141,12 +200,18 @@ $$;
 -- A dropped table's OID may be given to another, and must not reach a dump.
 CREATE OR REPLACE FUNCTION bayes.forget_dropped() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped oid[] := ARRAY(
+        SELECT objid FROM pg_event_trigger_dropped_objects()
+        WHERE classid = 'pg_class'::regclass AND objsubid = 0
+    );
 BEGIN
-    IF to_regclass('bayes.models') IS NOT NULL THEN
-        DELETE FROM bayes.models WHERE relation::oid IN (
-            SELECT objid FROM pg_event_trigger_dropped_objects()
-            WHERE classid = 'pg_class'::regclass AND objsubid = 0
-        );
+    IF dropped <> '{}' AND to_regclass('bayes.models') IS NOT NULL THEN
+        DELETE FROM bayes.models WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.previous WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.schedules WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.runs WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.joins WHERE ARRAY[left_table, right_table]::oid[] && dropped;
     END IF;
 END
 $$;

@@ -21,18 +21,3 @@ WITH CHECK (bayes.owns(left_table) OR bayes.owns(right_table));
 DROP POLICY IF EXISTS remover ON bayes.links;
 CREATE POLICY remover ON bayes.links FOR DELETE
 USING (bayes.owns(left_table) OR bayes.owns(right_table));
-
--- Links go with their models. Declared joins go with their tables.
-CREATE OR REPLACE FUNCTION bayes.forget_joins() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF to_regclass('bayes.joins') IS NOT NULL THEN
-        DELETE FROM bayes.joins USING pg_event_trigger_dropped_objects()
-        WHERE classid = 'pg_class'::regclass AND objsubid = 0
-          AND objid IN (left_table::oid, right_table::oid);
-    END IF;
-END
-$$;
-
-DROP EVENT TRIGGER IF EXISTS pg_bayes_forget_joins;
-CREATE EVENT TRIGGER pg_bayes_forget_joins ON sql_drop EXECUTE FUNCTION bayes.forget_joins();

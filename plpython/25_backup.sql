@@ -1,4 +1,4 @@
--- Models, joins and programs in pg_dump and pg_restore. A restore gives tables new OIDs, files and
+-- Models, joins, programs and schedules in a dump. A restore gives tables new OIDs, files and
 -- column numbers, so a model goes by its table's name, and only while it still describes that table.
 
 -- pg_dump turns row_security off, which makes policies raise an error. Here they apply.
@@ -6,7 +6,11 @@ CREATE OR REPLACE FUNCTION bayes.exports() RETURNS SETOF bayes.backup
 LANGUAGE sql STABLE SET row_security = on
 BEGIN ATOMIC
     SELECT 'model' AS kind, to_jsonb(m) - 'footprint' || jsonb_build_object(
-        'footprint', jsonb_build_object('added', c.added, 'removed', c.removed),
+        'footprint', jsonb_build_object('added', c.added, 'removed', c.removed, 'members', (
+            SELECT jsonb_object_agg(member::regclass, was -> 'rows')
+            FROM bayes.members(m.relation), jsonb_extract_path(m.footprint, 'members', member::text) AS was
+            WHERE was IS NOT NULL
+        )),
         'tensors', (
             SELECT jsonb_object_agg(name, encode(data, 'base64'))
             FROM bayes.tensors t WHERE t.relation = m.relation
@@ -25,7 +29,10 @@ BEGIN ATOMIC
     SELECT 'join', to_jsonb(j) FROM bayes.joins j
     WHERE EXISTS (SELECT FROM bayes.models m WHERE m.relation IN (j.left_table, j.right_table))
     UNION ALL
-    SELECT 'link', to_jsonb(l) FROM bayes.links l;
+    SELECT 'link', to_jsonb(l) FROM bayes.links l
+    UNION ALL
+    SELECT 'schedule', to_jsonb(s) || jsonb_build_object('options', bayes.options(s.relation))
+    FROM bayes.schedules s WHERE bayes.may_count(s.relation);
 END;
 
 CREATE OR REPLACE FUNCTION bayes.restore_model(item jsonb) RETURNS void
@@ -37,9 +44,17 @@ BEGIN
         RETURN;  -- its table was left out
     END IF;
     model := jsonb_populate_record(model, item);
-    -- The table's rows may be loaded before this or after, and then count as reported late.
-    model.footprint := bayes.footprint(model.relation) || model.footprint
-        || '{"restored": true, "inserted": 0, "updated": 0, "deleted": 0, "bytes": 0}';
+    -- The rows may be loaded before this or after, into other files, and then count as reported late.
+    model.footprint := bayes.footprint(model.relation) || model.footprint || jsonb_build_object(
+        'resets', 'restored',
+        'members', (
+            SELECT jsonb_object_agg(
+                to_regclass(key)::oid,
+                jsonb_build_object('rows', value, 'inserted', 0, 'updated', 0, 'deleted', 0)
+            )
+            FROM jsonb_each(nullif(model.footprint -> 'members', 'null')) WHERE to_regclass(key) IS NOT NULL
+        )
+    );
     DELETE FROM bayes.models WHERE relation = model.relation;
     INSERT INTO bayes.models SELECT model.*;
     INSERT INTO bayes.tensors
@@ -85,6 +100,16 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION bayes.restore_schedule(item jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass(item ->> 'relation') IS NOT NULL THEN
+        INSERT INTO bayes.schedules SELECT * FROM jsonb_populate_record(NULL::bayes.schedules, item)
+        ON CONFLICT DO NOTHING;
+    END IF;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION bayes.restore() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -92,6 +117,7 @@ BEGIN
         WHEN 'model' THEN PERFORM bayes.restore_model(NEW.item);
         WHEN 'program' THEN PERFORM bayes.restore_program(NEW.item);
         WHEN 'join', 'link' THEN PERFORM bayes.restore_join(NEW.kind, NEW.item);
+        WHEN 'schedule' THEN PERFORM bayes.restore_schedule(NEW.item);
     END CASE;
     RETURN NULL;
 END

@@ -107,3 +107,11 @@ BEGIN ATOMIC
     SELECT * FROM bayes.steps(program, readings, true);
 END;
 COMMENT ON FUNCTION bn_smooth IS 'A dynamic network''s state at each step, given all the readings';
+
+CREATE OR REPLACE PROCEDURE bn_retrain() LANGUAGE plpython3u AS $python$
+if "pg_bayes" not in GD:
+    plpy.execute("SELECT bayes.start()")
+from pg_bayes.backend.retrain import retrain
+retrain()
+$python$;
+COMMENT ON PROCEDURE bn_retrain IS 'Retrains the scheduled tables that are due, inside the server';

@@ -9,7 +9,7 @@ from examiner import Examiner, q_error, relative_error
 from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.errors import InvalidInput, SetupError
-from pg_bayes.learn import scan, survey
+from pg_bayes.learn import segments, survey
 from pg_bayes.model.format import dump
 from pg_bayes.model.inference import Inference
 
@@ -84,7 +84,7 @@ def test_a_tight_budget_is_used_well(db):
 def test_each_columns_counts_are_exact_at_any_size(db, monkeypatch, size, sampled):
     monkeypatch.setattr(survey, "SAMPLE_ROWS", sampled)
     monkeypatch.setattr("pg_bayes.learn.count._PIECE_ROWS", 10_000)
-    monkeypatch.setattr(scan, "CHUNK_PAGES", 50)
+    monkeypatch.setattr(segments, "CHUNK_PAGES", 50)
     db.execute(SALES)
     network = network_of(db, max_size=size)
     whole = [column.name for column in network.columns if not column.spans]
@@ -143,7 +143,7 @@ def test_small_and_odd_tables(db, definition, rows, names):
     ],
 )
 def test_descendants_are_read_with_the_parents_privileges(db, monkeypatch, definition):
-    monkeypatch.setattr(scan, "CHUNK_PAGES", 4)
+    monkeypatch.setattr(segments, "CHUNK_PAGES", 4)
     db.execute(definition)
     db.execute("INSERT INTO t SELECT n % 20, 'b' || n % 3 FROM generate_series(1, 6000) AS n")
     db.execute("DELETE FROM t WHERE a = 3; GRANT SELECT ON t TO pg_monitor; SET ROLE pg_monitor")

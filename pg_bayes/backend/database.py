@@ -1,6 +1,7 @@
 """The database interface, over SPI."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -12,6 +13,10 @@ from pg_bayes.store.database import Parameter
 
 _BATCH = 1000
 _POLL_SECONDS = 0.02
+_SNAPSHOT = {
+    "default_transaction_isolation": "repeatable read",
+    "default_transaction_read_only": "on",
+}
 
 
 class ServerDatabase:
@@ -56,6 +61,27 @@ class ServerDatabase:
             raise _translate(error) from None
         return list(zip(result.colnames(), result.coltypes(), strict=True))
 
+    @contextmanager
+    def transaction(self, snapshot: bool = False) -> Iterator[None]:
+        """Only in a procedure. This ends the transaction that is open, too."""
+        # PL/Python runs each statement in a subtransaction, where SET TRANSACTION is refused.
+        before = self._set(_SNAPSHOT if snapshot else {})
+        _end(plpy.commit)
+        try:
+            yield
+            _end(plpy.commit)
+        except BaseException:
+            _end(plpy.rollback)
+            raise
+        finally:
+            self._set(before)
+            _end(plpy.commit)
+
+    def _set(self, settings: dict[str, str]) -> dict[str, str]:
+        """Change the connection's settings, and give what they were."""
+        change = "SELECT pg_catalog.current_setting($1), pg_catalog.set_config($1, $2, false)"
+        return {name: self.rows(change, name, value)[0][0] for name, value in settings.items()}
+
     def stream(self, sql: str, *parameters: Parameter) -> Iterator[tuple[Any, ...]]:
         """Like `rows`, a batch at a time. The query has begun by the time that this returns."""
         try:
@@ -74,6 +100,13 @@ class ServerDatabase:
             cursor.close()
 
         return batches(first)
+
+
+def _end(ending: Callable[[], None]) -> None:
+    try:
+        ending()
+    except plpy.SPIError as error:
+        raise _translate(error) from None
 
 
 def _plan(sql: str, parameters: tuple[Parameter, ...]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from pg_bayes import __version__
-from pg_bayes.cli import demo, models, programs, report, run, server, setup
+from pg_bayes.cli import demo, models, programs, report, retrain, run, server, setup
 from pg_bayes.errors import Error
 
 
@@ -70,7 +70,7 @@ def main() -> None:
 
 for command in (
     *(demo.demo, server.server, setup.install, setup.doctor),
-    *(models.train, models.models, models.drop, models.query, report.report),
+    *(models.train, retrain.retrain, models.models, models.drop, models.query, report.report),
     *(run.run, programs.compile_program),
 ):
     main.add_command(command)

@@ -102,7 +102,7 @@ def models(as_json: bool, dsn: str | None) -> None:
 @click.argument("table")
 @dsn_option
 def drop(table: str, dsn: str | None) -> None:
-    """Remove a table's model. The table itself stays.
+    """Remove a table's model and its schedule. The table itself stays.
 
     \b
     Example:

@@ -29,12 +29,15 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[str]], title: str 
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[str, float], None]]:
+def progress_bar(title: str, transient: bool = False) -> Iterator[Callable[[str, float], None]]:
     """Show progress on standard error. The callback takes a stage and the share that is done."""
     console = Console(stderr=True)
     columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     description = TextColumn("{task.description}", markup=False)
-    with Progress(description, *columns, console=console, disable=not console.is_terminal) as bar:
+    hidden = not console.is_terminal
+    with Progress(
+        description, *columns, console=console, disable=hidden, transient=transient
+    ) as bar:
         task = bar.add_task(title, total=1)
         yield lambda stage, done: bar.update(task, description=f"{title}: {stage}", completed=done)
         bar.update(task, description=title, completed=1)

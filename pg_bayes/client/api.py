@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, overload
@@ -11,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import psycopg
 
 from pg_bayes.client.connection import open_connection
-from pg_bayes.client.database import ClientDatabase, translate
+from pg_bayes.client.database import ClientDatabase
 from pg_bayes.errors import InvalidInput, SetupError
+from pg_bayes.model.format import MAX_SIZE
 from pg_bayes.query.explain import explain
 from pg_bayes.query.session import Session
 from pg_bayes.query.statement import Statement
 from pg_bayes.store import models, programs
 from pg_bayes.store.catalog import describe_table
+from pg_bayes.store.runs import Run
 
 if TYPE_CHECKING:
     from pg_bayes.btl.dynamic import DynamicProgram
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from pg_bayes.report.results import Report
 
 _UNITS = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
-_MAX_SIZE = 2**28
 
 
 class Client:
@@ -112,20 +112,46 @@ class Client:
                     "Name its tables too, as in: pg-bayes train a b --join a.b_id=b.id",
                 )
         if declared:
-            job.declare(self._db, self._transaction, list(declared.values()))
-        train, oids = partial(job.train, self._db, self._transaction), list(named)
+            job.declare(self._db, list(declared.values()))
+        train, oids = partial(job.train, self._db), list(named)
         return [
             (named[oid], partial(train, oid, options, later=oids[number + 1 :]))
             for number, oid in enumerate(oids)
         ]
+
+    def retrain(
+        self, tables: str | Sequence[str] = (), progress: "Progress | None" = None
+    ) -> list[Run]:
+        """Bring some tables' models up to date, or else those that are due by their schedules.
+
+        Each keeps the options of its last training. A table's failure is in its `Run`.
+        """
+        return list(self.retrainings(tables, progress))
+
+    def retrainings(
+        self,
+        tables: str | Sequence[str] = (),
+        progress: "Progress | None" = None,
+        patient: bool = False,
+    ) -> Iterator[Run]:
+        """Likewise, one at a time. If `patient`, a table that has just failed waits a while."""
+        from pg_bayes.learn import job, retrain
+
+        progress = progress or (lambda *_: None)
+        named = [job.check_trainable(self._db, self._oid(table)) for table in _listed(tables)]
+        if not named:
+            job.require_writable(self._db)
+            return retrain.retrain_due(self._db, progress, patient)
+        return (retrain.retrain_now(self._db, table, progress) for table in named)
 
     def models(self) -> list[models.ModelInfo]:
         """The models that this role may read."""
         return models.list_models(self._db)
 
     def drop(self, table: str) -> None:
-        """Remove a table's model. The table itself stays."""
-        models.drop(self._db, describe_table(self._db, self._oid(table)))
+        """Remove a table's model and its schedule. The table itself stays."""
+        with self._db.transaction():
+            models.drop(self._db, describe_table(self._db, self._oid(table)))
 
     def query(
         self, sql: str, max_error: float | str | None = None, fallback: bool = True
@@ -213,7 +239,7 @@ class Client:
             )
         else:
             parts, tables = stored.dump(program.graph, []), program.graph.step.tables
-        with self._transaction():
+        with self._db.transaction():
             programs.save(self._db, name, parts, not isinstance(program, Program), len(tables))
         return sum(map(len, parts.values()))
 
@@ -234,14 +260,6 @@ class Client:
                 "42P01",
             )
         return found[0]
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        try:
-            with self.connection.transaction():
-                yield
-        except psycopg.Error as error:
-            raise translate(error) from error
 
 
 def connect(dsn: str | None = None) -> Client:
@@ -264,6 +282,6 @@ def parse_size(size: int | str) -> int:
         r"\s*(\d{1,12}(?:\.\d+)?)\s*([kmg]?b?)\s*", str(size).lower().replace("ib", "b")
     )
     unit = found and found[2] and found[2].removesuffix("b") + "b"
-    if not found or not 0 < (count := int(float(found[1]) * _UNITS[unit or ""])) <= _MAX_SIZE:
+    if not found or not 0 < (count := int(float(found[1]) * _UNITS[unit or ""])) <= MAX_SIZE:
         raise InvalidInput(f"{size!r} is not a size up to 256MB", "Write it as in 512kB or 4MB.")
     return count

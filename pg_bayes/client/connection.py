@@ -9,6 +9,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.rows import TupleRow
 
 from pg_bayes.client.cluster import Cluster
+from pg_bayes.client.database import translate
 from pg_bayes.client.folders import home
 from pg_bayes.errors import InvalidInput, SetupError
 
@@ -51,7 +52,10 @@ def open_connection(
             sqlstate="08001",
         ) from error
     # The role may have it on, and our own queries must be exact.
-    connection.execute("SET pg_bayes.approximate = off")
+    try:
+        connection.execute("SET pg_bayes.approximate = off")
+    except psycopg.Error as error:
+        raise translate(error) from error
     return connection
 
 

@@ -1,6 +1,7 @@
 """The database interface, over psycopg."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -41,6 +42,16 @@ class ClientDatabase:
     def describe(self, sql: str) -> list[tuple[str, int]]:
         columns = self._execute(sql, (), prepare=False).description or ()
         return [(column.name, column.type_code) for column in columns]
+
+    @contextmanager
+    def transaction(self, snapshot: bool = False) -> Iterator[None]:
+        try:
+            with self.connection.transaction():
+                if snapshot:
+                    self.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                yield
+        except psycopg.Error as error:
+            raise translate(error) from error
 
     def _execute(
         self, sql: str, parameters: tuple[Parameter, ...], prepare: bool | None

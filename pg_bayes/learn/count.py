@@ -18,10 +18,17 @@ _PIECE_CODES = 2**25
 
 
 def count_cells(
-    columns: list[Column], families: list[Family], pieces: Iterable[Rows], limit: int = MAX_CELLS
+    columns: list[Column],
+    families: list[Family],
+    pieces: Iterable[Rows],
+    limit: int = MAX_CELLS,
+    start: Iterable[Sparse] = (),
 ) -> list[Cells] | None:
-    """The cells of each family, or None as soon as one has more than `limit`."""
-    totals: dict[int, Sparse] = {}
+    """The cells of each family, or None as soon as one has more than `limit`.
+
+    `start` has each family's cells so far, by its given views and then its own.
+    """
+    totals = dict(enumerate(start))
     for rows in _gathered(pieces):
         for number, family in enumerate(families):
             # A given view that the family refines comes twice: it decides the order of the cells.

@@ -36,6 +36,11 @@ def size_of(network: Network) -> int:
     return sum(map(len, dump(network).values()))
 
 
+def family_cells(budget: int) -> int:
+    """The most cells to plan for one family."""
+    return min(max(FAMILY_CELLS, budget // 8), MAX_CELLS // 2)
+
+
 class Fitter:
     """Each method gives a network within the budget, or None. `sample` is in its states."""
 
@@ -63,7 +68,8 @@ class Fitter:
             return None
         return self._within_budget([Family(None, (), tuple(views))], limit)
 
-    def junction_tree(self) -> Network | None:
+    def junction_tree(self, room: float) -> Network | None:
+        self._budget = int(self._budget * room)
         for share in _DICTIONARY_SHARES:
             whole_keys = self._use_views(share)
             # With its keys in the hub, a join finds the very rows that match. That takes up to a
@@ -91,7 +97,7 @@ class Fitter:
             # A join pays for the cells of every table, so none go to mere coincidences.
             joints.groups = independent_groups(self._columns, self.sample)
         stakes = [losses(states, n in self._keys) for n, states in enumerate(self._states)]
-        cap = min(max(FAMILY_CELLS, self._budget // 8), MAX_CELLS // 2)
+        cap = family_cells(self._budget)
         hubs = Hubs(joints, stakes, cap, MAX_CODES // 2, start)
         refiner = Refiner(joints, stakes, cap)
         fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)

@@ -23,7 +23,7 @@ class Histogram(NamedTuple):
     variances: Values
 
     @classmethod
-    def of(cls, transfer: Transfer, keys: Keys, counts: Codes) -> "Histogram":
+    def of(cls, transfer: Transfer, keys: Keys, counts: Codes | Values) -> "Histogram":
         means = np.nan_to_num(transfer.numbers(keys), posinf=0, neginf=0)
         return cls(keys, keys, counts.astype(np.float64), means, np.zeros(len(keys)))
 

@@ -15,7 +15,7 @@ from pg_bayes.engine.factors import Codes, Values, combine, representatives
 from pg_bayes.model.column import ORDERED, Kind
 from pg_bayes.model.packing import narrow
 from pg_bayes.store.catalog import Attribute
-from pg_bayes.store.database import Database, identifier
+from pg_bayes.store.database import Database, array, identifier
 
 Keys = NDArray[Any]  # int64, or str objects
 
@@ -53,6 +53,7 @@ class Transfer:
         assert attribute.kind is not None
         self.name, self.kind, self.longest = attribute.name, attribute.kind, longest
         self._column = identifier(attribute.name)
+        self._base_type = attribute.base_type
         self._type = attribute.base_type.rpartition(".")[2].strip('"')
 
     def select(self) -> str:
@@ -80,6 +81,14 @@ class Transfer:
     def spell(self, db: Database, keys: Keys) -> list[str]:
         """PostgreSQL's own text for some keys."""
         return list(map(str, keys.tolist()))
+
+    def read(self, db: Database, texts: list[str]) -> Keys:
+        """The keys of some such texts."""
+        source = f"unnest($1::{self._base_type}[]) AS texts ({self._column})"
+        keys, codes = self.decode(
+            db.rows(f"SELECT {self.select()} FROM {source}", array(texts))[0][0]
+        )
+        return keys.take(codes)
 
     def numbers(self, keys: Keys) -> Values:
         """Where ordered keys lie on a line. Only NaN and the infinities are not finite."""

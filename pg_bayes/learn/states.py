@@ -35,6 +35,37 @@ class States:
         return narrow(states, self.column.size).take(batch.codes)
 
 
+def ordered_states(
+    db: Database, transfer: Transfer, found: Histogram, texts: list[str], distinct: Values
+) -> States:
+    """A state for each interval, whose low ends are spelled as `texts`. None is for NULL."""
+    wide, spans = np.flatnonzero(found.lows != found.highs), None
+    if len(wide):
+        means, variances = found.means[wide], found.variances[wide]
+        if transfer.kind not in NUMBERS:
+            means = variances = np.zeros(len(wide))
+        spans = Spans(wide, transfer.spell(db, found.highs[wide]), distinct[wide], means, variances)
+
+    def locate(keys: Keys) -> Codes:
+        return np.searchsorted(found.lows[1:], keys, "right")
+
+    column = Column(transfer.name, transfer.kind, texts, False, spans)
+    return States(column, found.lows, found.counts, found.means, locate)
+
+
+def text_states(
+    transfer: Transfer, values: list[str], counts: Values, spans: Spans | None
+) -> States:
+    """A state for each text, of which the last takes any other. None is for NULL."""
+    positions = dict(zip(values, range(len(values)), strict=True))
+
+    def locate(keys: Keys) -> Codes:
+        return np.fromiter(map(positions.get, keys, repeat(len(values) - 1)), np.intp)
+
+    column = Column(transfer.name, transfer.kind, values, False, spans)
+    return States(column, np.zeros(0), counts, np.zeros(0), locate)
+
+
 class Census(ABC):
     """The values of one column, over all of the rows so far."""
 
@@ -63,8 +94,9 @@ class Census(ABC):
     @abstractmethod
     def _add(self, keys: Keys, counts: Codes) -> None: ...
 
-    def _column(self, values: list[str], spans: Spans | None) -> Column:
-        return Column(self.transfer.name, self.transfer.kind, values, self.nulls > 0, spans)
+    def _finish(self, states: States) -> States:
+        states.column.has_null = self.nulls > 0
+        return states
 
 
 class _OrderedCensus(Census):
@@ -79,19 +111,8 @@ class _OrderedCensus(Census):
 
     def states(self, db: Database, limit: int | None = None) -> States:
         found = self._histogram if limit is None else self._histogram.reduce(self.transfer, limit)
-        wide, spans = np.flatnonzero(found.lows != found.highs), None
-        if len(wide):
-            means, variances = found.means[wide], found.variances[wide]
-            if self.transfer.kind not in NUMBERS:
-                means = variances = np.zeros(len(wide))
-            highs = self.transfer.spell(db, found.highs[wide])
-            spans = Spans(wide, highs, found.counts[wide], means, variances)
-        column = self._column(self.transfer.spell(db, found.lows), spans)
-
-        def locate(keys: Keys) -> Codes:
-            return np.searchsorted(found.lows, keys, "right") - 1
-
-        return States(column, found.lows, found.counts, found.means, locate)
+        texts = self.transfer.spell(db, found.lows)
+        return self._finish(ordered_states(db, self.transfer, found, texts, found.counts))
 
     def _add(self, keys: Keys, counts: Codes) -> None:
         values = Histogram.of(self.transfer, keys, counts)
@@ -129,14 +150,8 @@ class _TextCensus(Census):
             zero = np.zeros(1)
             spans = Spans(np.array([len(ranked)]), [example], zero + rest, zero, zero)
             ranked.append((example, rest))
-        values = [text for text, _ in ranked]
-        positions = dict(zip(values, range(len(values)), strict=True))
-
-        def locate(keys: Keys) -> Codes:
-            return np.fromiter(map(positions.get, keys, repeat(len(values) - 1)), np.intp)
-
         counts = np.array([count for _, count in ranked], np.float64)
-        return States(self._column(values, spans), np.zeros(0), counts, np.zeros(0), locate)
+        return self._finish(text_states(self.transfer, [text for text, _ in ranked], counts, spans))
 
     def _add(self, keys: Keys, counts: Codes) -> None:
         known = self._counts

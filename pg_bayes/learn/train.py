@@ -1,13 +1,17 @@
 """Learn a table's network within a budget of bytes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pg_bayes.errors import InvalidInput
 from pg_bayes.learn.attributes import choose_attributes, require_storage
 from pg_bayes.learn.chow_liu import require_pomegranate
 from pg_bayes.learn.fit import Fitter, size_of
 from pg_bayes.learn.scan import Progress, Scan
+from pg_bayes.learn.segments import Segment, find_segments
 from pg_bayes.learn.survey import Rows, Survey
+from pg_bayes.model.format import MAX_SIZE
 from pg_bayes.model.network import Network
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
@@ -23,24 +27,39 @@ class Options:
     structure: str = "junction-tree"
     keys: tuple[str, ...] = ()  # the columns that joins compare
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Options":
+        """From JSON, which a table's owner may have written."""
+        columns = stored.get("columns")
+        return cls(
+            None if columns is None else tuple(columns),
+            min(int(stored.get("max_size", cls.max_size)), MAX_SIZE),
+            stored.get("structure", cls.structure),
+            tuple(stored.get("keys", ())),
+        )
+
 
 @dataclass(frozen=True)
 class Learned:
     network: Network
     left_out: dict[str, str]  # the reason for each column that the network lacks
     sample: Rows  # each column's states in a uniform sample: all rows, up to some millions
+    segments: list[Segment]
 
 
-def learn(db: Database, table: Table, options: Options, progress: Progress) -> Learned:
+def learn(
+    db: Database, table: Table, options: Options, progress: Progress, room: float = 1.0
+) -> Learned:
     """Learn from the caller's REPEATABLE READ transaction, whose planner settings this changes.
 
     It must have search_path=pg_catalog, TimeZone=UTC, DateStyle=ISO and extra_float_digits=1.
+    Unless it holds the table exactly, the network takes only the share `room` of its size.
     """
     _check(table, options)
     attributes, left_out = choose_attributes(
         db, table, options.columns, options.keys, options.max_size
     )
-    scan = Scan(db, table, attributes)
+    scan = Scan(db, attributes, find_segments(db, table))
     budget = options.max_size - min(3000, options.max_size // 50)  # the rest is for notes
     if not attributes:
         bare = Network(scan.rows, [], [], [], [])
@@ -53,14 +72,14 @@ def learn(db: Database, table: Table, options: Options, progress: Progress) -> L
         elif options.structure == "chow-liu":
             network = fitter.chow_liu()
         else:
-            network = fitter.exact() or fitter.junction_tree()
+            network = fitter.exact() or fitter.junction_tree(room)
         sample = fitter.sample
     if network is None:
         raise InvalidInput(
             f"no model of {table.name} fits in {options.max_size:,} bytes",
             "Allow a larger size, or name fewer columns.",
         )
-    return Learned(network, left_out, sample)
+    return Learned(network, left_out, sample, scan.segments)
 
 
 def _check(table: Table, options: Options) -> None:

@@ -20,6 +20,7 @@ from pg_bayes.model.packing import Reader, Writer, damaged, require
 from pg_bayes.model.trie import read_cells, write_cells
 
 VERSION = 1
+MAX_SIZE = 2**28
 MAX_VALUES = 2**20
 MAX_DEPTH = 24  # of the tree of families; decoding and answering both recurse along it
 

@@ -1,6 +1,7 @@
 """The little that pg_bayes needs of a database, so that one code base runs over SPI and psycopg."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 Parameter = str | bytes | None
@@ -27,6 +28,9 @@ class Database(Protocol):
 
     def describe(self, sql: str) -> list[tuple[str, int]]:
         """Run one query and give the name and type OID of each result column."""
+
+    def transaction(self, snapshot: bool = False) -> AbstractContextManager[None]:
+        """One transaction. A `snapshot` only reads, and sees the same rows throughout."""
 
 
 def identifier(name: str) -> str:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pg_bayes.errors import NoModel, NotAllowed
-from pg_bayes.model.format import dump
+from pg_bayes.errors import NoModel
+from pg_bayes.model.format import load
 from pg_bayes.model.network import Network
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, array
+from pg_bayes.store.footprints import Footprint
 
 
 @dataclass(frozen=True)
@@ -27,90 +28,84 @@ class ModelInfo:
     changed: float  # the share of its table's rows
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A table's present model, and how far the table has moved on."""
+
+    network: Network
+    mark: dict[str, Any]  # its footprint's
+    added: int  # not counting the rows of new partitions
+    removed: int
+
+
 def require_owner(db: Database, table: Table) -> None:
     """Refuse a role that may not train or drop a table's model."""
-    if not db.rows("SELECT bayes.owns($1::pg_catalog.oid)", str(table.oid))[0][0]:
-        raise NotAllowed(
-            f"must be owner of table {table.name}",
-            "Only a table's owner trains or drops its model. Connect as that role.",
-        )
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """What identifies a table as training reads it."""
-
-    mark: str  # JSON
-    types: dict[str, str]
-    snapshot: str
-    read_at: str
-
-
-def footprint(db: Database, table: Table, counted: str) -> Footprint:
-    """Call this in training's snapshot, with the table's `counters` from before it."""
-    oid = str(table.oid)
-    ((mark, snapshot, read_at),) = db.rows(
-        "SELECT (bayes.footprint($1::oid) || $2::jsonb)::text AS mark,"
-        " pg_current_snapshot()::text AS snapshot, now()::text AS read_at",
-        oid,
-        counted,
-    )
-    types = db.rows(
-        "SELECT attname::text, bayes.column_type(a) FROM pg_attribute a"
-        " WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
-        oid,
-    )
-    return Footprint(mark, dict(types), snapshot, read_at)
-
-
-def counters(db: Database, table: Table) -> str:
-    """The writes to a table so far. Any later one counts as a change, even if training sees it."""
-    ((inserted, updated, deleted),) = db.rows(
-        "SELECT inserted, updated, deleted FROM bayes.counters($1::pg_catalog.oid)", str(table.oid)
-    )
-    return json.dumps({"inserted": inserted, "updated": updated, "deleted": deleted})
+    db.rows("SELECT FROM bayes.require_owner($1::pg_catalog.oid)", str(table.oid))
 
 
 def save(
-    db: Database, table: Table, network: Network, options: Mapping[str, Any], seen: Footprint
+    db: Database,
+    table: Table,
+    network: Network,
+    parts: Mapping[str, bytes],
+    options: Mapping[str, Any],
+    seen: Footprint,
 ) -> None:
     """Replace a table's model. Call this in a transaction whose search_path is pg_catalog."""
-    oid, parts = str(table.oid), dump(network)
-    # The first lock fails if the table has gone; the second makes two trainers take turns.
-    db.rows(f"SELECT FROM {table.sql} LIMIT 0")
-    db.rows("SELECT FROM pg_advisory_xact_lock(hashtext('pg_bayes'), $1::oid::int)", oid)
+    oid = str(table.oid)
+    db.rows(f"SELECT FROM {table.sql} LIMIT 0")  # which fails if the table has gone
     # If ours is the only transaction since training's snapshot, this is the snapshot after it.
     ((own,),) = db.rows("SELECT pg_current_xact_id()::text::int8")
     quiet = f"{own + 1}:{own + 1}:" if seen.snapshot == f"{own}:{own}:" else None
-    previous = db.rows("DELETE FROM bayes.models WHERE relation = $1::oid RETURNING version", oid)
+    ((version,),) = db.rows("SELECT bayes.retire($1::oid)", oid)
     db.rows(
         "INSERT INTO bayes.models"
         " (relation, version, trained_at, rows, bytes, columns, types, options, footprint, error)"
         " VALUES ($1::oid, $2::int, $3::timestamptz, $4::int8, $5::int8, $6::text[], $7::text[],"
         " $8::jsonb, $9::jsonb, $10::float8)",
         oid,
-        str(previous[0][0] + 1 if previous else 1),
+        str(version + 1),
         seen.read_at,
         str(network.rows),
         str(sum(map(len, parts.values()))),
         array(network.names),
         array(seen.types[name] for name in network.names),
         json.dumps(options),
-        json.dumps(json.loads(seen.mark) | {"quiet": quiet}),
+        json.dumps(seen.mark | {"quiet": quiet}),
         str(network.notes["error"]) if "error" in network.notes else None,
     )
     for name, data in parts.items():
         db.rows("INSERT INTO bayes.tensors VALUES ($1::oid, $2, $3)", oid, name, data)
 
 
+def read_current(db: Database, oid: int) -> Stored | None:
+    """A table's model, if all its columns hold and the changes are known. Pin the search_path."""
+    rows = db.rows(
+        "SELECT training::text, footprint::text, removed, added - ("
+        "   SELECT coalesce(sum(bayes.rows_at_most(member)), 0)::int8 FROM bayes.members(relation)"
+        "   WHERE NOT footprint -> 'members' ? member::text"
+        ") AS added FROM bayes.models m, bayes.changes(m) WHERE relation = $1::oid"
+        " AND known AND NOT rewritten AND columns <@ bayes.intact_columns(m)",
+        str(oid),
+    )
+    for training, mark, removed, added in rows:
+        if parts := read_parts(db, oid, training):
+            return Stored(load(parts), json.loads(mark), added, removed)
+    return None
+
+
 def drop(db: Database, table: Table) -> None:
-    """Remove a table's model."""
+    """Remove a table's model, the previous one, and the schedule that would bring it back."""
     require_owner(db, table)
-    if not db.rows(
-        "DELETE FROM bayes.models WHERE relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid"
-        " RETURNING version",
-        str(table.oid),
-    ):
+    removals = [
+        db.rows(
+            f"DELETE FROM bayes.{name} WHERE relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid"
+            " RETURNING true",
+            str(table.oid),
+        )
+        for name in ("models", "previous", "schedules")
+    ]
+    if not any(removals):
         raise NoModel(f"table {table.name} has no model", "List them with: pg-bayes models")
 
 

@@ -1,0 +1,140 @@
+"""Count the rows that were added at a table's end into the structure that its model has."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from pg_bayes.engine.factors import Sparse
+from pg_bayes.learn.attributes import find_attribute
+from pg_bayes.learn.audit import misfit
+from pg_bayes.learn.count import count_cells
+from pg_bayes.learn.extend import Extension, Outgrown, extend
+from pg_bayes.learn.fit import EXACT_CELLS, family_cells
+from pg_bayes.learn.scan import Chunk, Progress, Scan
+from pg_bayes.learn.segments import START, Segment, find_segments
+from pg_bayes.learn.survey import Rows
+from pg_bayes.model.inference import Inference
+from pg_bayes.model.network import Network
+from pg_bayes.model.packing import narrow
+from pg_bayes.store.catalog import Table
+from pg_bayes.store.database import Database
+from pg_bayes.store.footprints import Footprint
+from pg_bayes.store.models import Stored
+
+MAX_MISFIT = 0.03
+_LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
+_MORE_CELLS = 1.5  # than training allows a family
+_PIECE_CODES = 2**24
+_AUDITED_ROWS = 2**16  # with fewer, a drift would hide in the noise of each refresh
+
+
+def refresh(
+    db: Database, table: Table, stored: Stored, seen: Footprint, max_size: int, progress: Progress
+) -> Network:
+    """Give the model with the new rows, and make `seen` its footprint. Or raise `Outgrown`.
+
+    The transaction is as for `learn.train.learn`.
+    """
+    network, before = stored.network, stored.mark["members"]
+    # Whatever lay past the last row that a model read, in the same file, is new to it.
+    kept = {
+        m: was for m, was in before.items() if was["file"] == seen.members.get(m, {}).get("file")
+    }
+    segments = find_segments(db, table, {int(m): tuple(was["last"]) for m, was in kept.items()})
+    count = sum(segment.rows for segment in segments)
+    missed = stored.added - count
+    if max(missed, stored.removed) > _LEFT_OVER * count:
+        raise Outgrown("it did not only grow at its end", appended=False)
+    learned = stored.mark.get("learned", network.rows)
+    if network.rows + count > 2 * learned:
+        raise Outgrown("it has doubled")
+
+    attributes = [find_attribute(table, name) for name in network.names]
+    scan = Scan(db, attributes, segments, network.rows + count)
+    limit = EXACT_CELLS if network.exact else int(_MORE_CELLS * family_cells(max_size))
+    earlier = Scan(db, attributes, _before(segments, kept, count), network.rows + count)
+    if not attributes:
+        network = replace(network, rows=network.rows + count)
+    for piece in _pieces(scan.chunks("counting new rows", progress)) if attributes else ():
+        network, extensions, rows = _grow(db, scan, network, piece, limit)
+        if network.exact:
+            continue
+        progress("checking", 0.0)
+        recent = _encode(extensions, [*earlier.chunks("checking", progress), *piece])
+        audited = [rows, recent] if len(recent[0]) > len(rows[0]) else [rows]
+        if (worst := misfit(network, audited)) > MAX_MISFIT:
+            raise Outgrown(f"{worst:.0%} of the new rows lie outside the model's bounds")
+
+    for segment in segments:
+        now = seen.members[str(segment.oid)]
+        if was := kept.get(str(segment.oid)):
+            now |= was | {"bytes": now["bytes"], "taken": was.get("taken", 0) + segment.rows}
+        now |= {"rows": now.get("rows", 0) + segment.rows, "last": segment.last}
+    seen.mark["learned"], seen.snapshot = learned, None
+    return network
+
+
+def _before(segments: list[Segment], kept: dict[str, dict[str, int]], count: int) -> list[Segment]:
+    """The newest rows that the model has already, to make up enough for an audit."""
+    found, wanted = [], _AUDITED_ROWS - count
+    for segment in sorted(segments, key=lambda s: (not s.rows, -s.oid)):
+        if wanted > 0 and (rows := kept.get(str(segment.oid), {}).get("rows")):
+            page = segment.after[0] - ceil(wanted / rows * (segment.after[0] + 1))
+            after = max((page, 0), START)
+            found.append(segment._replace(rows=min(rows, wanted), after=after, last=segment.after))
+            wanted -= rows
+    return found
+
+
+def _pieces(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    held, codes = [], 0
+    for chunk in chunks:
+        held.append(chunk)
+        codes += sum(len(batch.codes) + batch.memory() // 16 for batch in chunk)
+        if codes >= _PIECE_CODES:
+            yield held
+            held, codes = [], 0
+    if held:
+        yield held
+
+
+def _grow(
+    db: Database, scan: Scan, network: Network, piece: list[Chunk], limit: int
+) -> tuple[Network, list[Extension], Rows]:
+    totals = Inference(network).totals
+    extensions = [
+        extend(db, transfer, column, totals(n), [chunk[n] for chunk in piece])
+        for n, (transfer, column) in enumerate(zip(scan.transfers, network.columns, strict=True))
+    ]
+    columns, rows = [found.states.column for found in extensions], _encode(extensions, piece)
+    start = [_moved(network, number, extensions) for number in range(len(network.families))]
+    if not (cells := count_cells(columns, network.families, [rows], limit, start)):
+        raise Outgrown("the model has grown too many cells")
+    grown = replace(network, rows=network.rows + len(rows[0]), columns=columns, cells=cells)
+    return grown, extensions, rows
+
+
+def _encode(extensions: list[Extension], chunks: list[Chunk]) -> Rows:
+    rows = [
+        np.concatenate([found.states.encode(chunk[n]) for chunk in chunks])
+        for n, found in enumerate(extensions)
+    ]
+    # A row that was put into a hole before the end may have a NULL that the model lacks.
+    known = np.all(
+        [r < e.states.column.size for r, e in zip(rows, extensions, strict=True)], axis=0
+    )
+    return rows if known.all() else [states[known] for states in rows]
+
+
+def _moved(network: Network, number: int, extensions: list[Extension]) -> Sparse:
+    """A family's cells, by the bins that its views have now."""
+    family, cells = network.families[number], network.cells[number]
+    given = [network.contexts.codes(number, view).take(cells.contexts) for view in family.given]
+    views, sizes, codes = family.given + family.own, [], []
+    for (column, level), old in zip(views, (*given, *cells.codes), strict=True):
+        sizes.append(extensions[column].states.column.bins(level))
+        bins = extensions[column].bins(network.columns[column], level)
+        codes.append(narrow(bins, sizes[-1]).take(old))
+    return Sparse(views, tuple(sizes), codes, cells.counts)

@@ -1,0 +1,205 @@
+"""A table that grows at its end is refreshed with its new rows, and only where that is right."""
+
+import numpy as np
+import pytest
+from answers import aqp, assert_exact_from_model, modelled, train, truth
+from learning import SETTINGS, model_counts, true_counts
+from test_learn_types import AWKWARD, CASELESS, CROWDED, TYPES, fill
+
+import pg_bayes
+from pg_bayes.learn import refresh
+from pg_bayes.model.format import load
+
+EVENTS = """
+SELECT n AS id, timestamp '2024-01-01' + n * interval '2 min' AS at,
+    't' || (random() ^ 2 * 12)::int AS tenant, (random() * 20)::int AS pages,
+    round((10 + random() * 90)::numeric * {factor}, 2) AS price
+FROM generate_series({first}, {last}) n
+"""
+DAY = 720
+
+
+def add_days(db, first, days=1, factor=1, table="events"):
+    rows = EVENTS.format(first=first * DAY, last=(first + days) * DAY - 1, factor=factor)
+    db.execute(f"INSERT INTO {table} {rows}; SELECT pg_stat_force_next_flush()".encode())
+
+
+def create(db, partitioned=False):
+    db.execute(
+        "SELECT setseed(0); CREATE TABLE events (id int, at timestamp, tenant text, pages int,"
+        " price numeric(8,2))" + " PARTITION BY RANGE (at)" * partitioned
+    )
+
+
+@pytest.fixture
+def events(db, dsn):
+    create(db)
+    add_days(db, 0, 60)
+    assert not train(dsn, "events", max_size="150kB").exact
+    return db
+
+
+def retrain(dsn, table="events"):
+    with pg_bayes.connect(dsn) as client:
+        (run,) = client.retrain(table)
+    assert run.failure is None, run.failure
+    return run
+
+
+def stored(db):
+    return load(dict(db.execute("SELECT name, data FROM bayes.tensors").fetchall()))
+
+
+def assert_close(db, query, tolerance):
+    (row,), (true,) = aqp(db, query), truth(db, query)
+    assert row["_source"] == "model"
+    assert np.allclose(np.array([*row.values()][:-2], float), np.array(true, float), tolerance)
+
+
+@pytest.mark.parametrize("declared", AWKWARD)
+def test_an_exact_model_stays_exact(db, dsn, declared):
+    db.execute(CASELESS if "caseless" in declared else TYPES)
+    db.execute(f"{SETTINGS}; CREATE TABLE t (x {declared})")
+    for _ in range(4):
+        fill(db, declared, AWKWARD[declared][::2])
+    db.execute("DELETE FROM t WHERE x IS NULL; SELECT pg_stat_force_next_flush()")
+    db.execute("INSERT INTO t SELECT x FROM t, generate_series(1, 3)")
+    db.execute("SELECT pg_stat_force_next_flush()")
+    train(dsn, "t")
+    fill(db, declared, AWKWARD[declared])
+    db.execute("SELECT pg_stat_force_next_flush()")
+    assert retrain(dsn, "t").action == "refresh"
+    assert model_counts(stored(db), "x") == true_counts(db, "x")
+    assert_exact_from_model(db, "SELECT count(*), count(x) FROM t")
+
+
+@pytest.mark.parametrize("declared", CROWDED)
+def test_spans_keep_their_true_rows_and_means(db, dsn, declared, monkeypatch):
+    monkeypatch.setattr(refresh, "_PIECE_CODES", 1)
+    value, special = CROWDED[declared]
+    rows = f"INSERT INTO t SELECT {value} FROM generate_series(1, %s) n"
+    db.execute(f"{SETTINGS}; SELECT setseed(0); CREATE TABLE t (x {declared})")
+    db.execute(rows.replace("% 2", "%% 2").encode(), [6000])
+    db.execute("SELECT pg_stat_force_next_flush()")
+    train(dsn, "t", max_size="5kB")
+    db.execute("""UPDATE bayes.models SET options = options || '{"max_size": 20000}'""")
+    db.execute(rows.replace("% 2", "%% 2").encode(), [1500])
+    fill(db, declared, special)
+    db.execute("SELECT pg_stat_force_next_flush()")
+    run = retrain(dsn, "t")
+    assert run.action == "refresh", run.reason
+    network = stored(db)
+    (column,), counts = network.columns, model_counts(network, "x")
+    assert counts[None,] == true_counts(db, "x")[None,]
+    spans = column.spans
+    for state, high, mean in list(zip(spans.states, spans.highs, spans.means, strict=True))[::5]:
+        measure = "0" if declared in ("date", "timestamptz") else "avg(x)::float8"
+        rows, true_mean = db.execute(
+            f"SELECT count(*), {measure} FROM t WHERE x BETWEEN %s AND %s".encode(),
+            [column.values[state], high],
+        ).fetchone()
+        assert (counts[column.values[state],], mean) == (rows, pytest.approx(true_mean, 1e-6))
+
+
+def test_the_last_seven_days_stay_with_the_model(events, dsn):
+    for day in range(60, 65):
+        add_days(events, day)
+        week = f"WHERE at >= timestamp '2024-01-01' + interval '{day - 6} days'"
+        query = f"SELECT count(*), sum(price), avg(pages) FROM events {week}"
+        assert aqp(events, query)[0]["_source"] == "exact"
+        assert retrain(dsn).action == "refresh"
+        assert_close(events, query, 0.04)
+        assert events.execute("SELECT changed FROM bn_models").fetchone() == (0,)
+    assert model_counts(stored(events), "tenant") == true_counts(events, "tenant", table="events")
+    assert_close(events, "SELECT count(*), max(id) FROM events", 0)
+
+
+@pytest.mark.parametrize("batches", [1, 24])
+def test_new_rows_that_are_unlike_the_old_bring_a_full_training(events, dsn, batches):
+    size, reasons = DAY // batches, []
+    for first in range(60 * DAY, 61 * DAY, size):
+        rows = EVENTS.format(first=first, last=first + size - 1, factor=0.6)
+        events.execute(f"INSERT INTO events {rows}; SELECT pg_stat_force_next_flush()".encode())
+        reasons.append(retrain(dsn).reason)
+    query = "SELECT avg(price) FROM events WHERE at >= '2024-03-01'"
+    (row,), ((true,),) = modelled(events, query), truth(events, query)
+    assert row["_bounds"]["avg"][0] <= true <= row["_bounds"]["avg"][1], reasons
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("UPDATE events SET pages = 0 WHERE id < 500", "not only grow"),
+        ("DELETE FROM events WHERE id < 500", "not only grow"),
+        ("INSERT INTO events TABLE events", "doubled"),
+        ("ALTER TABLE events ADD note text", "columns or keys"),
+        ("TRUNCATE events", "requested"),
+        ("SELECT pg_stat_reset()", "requested"),
+    ],
+)
+def test_other_changes_bring_a_full_training(events, dsn, change, reason):
+    events.execute(change)
+    add_days(events, 60)
+    run = retrain(dsn)
+    assert (run.action, reason in run.reason) == ("train", True)
+    assert_close(events, "SELECT count(*), sum(pages) FROM events", 0)
+
+
+def test_a_model_that_outgrows_its_size_is_trained_with_room_to_grow(db, dsn):
+    create(db)
+    add_days(db, 0, 60)
+    train(dsn, "events", max_size="20kB")
+    runs = []
+    for day in range(60, 90, 3):
+        add_days(db, day, 3)
+        runs.append(retrain(dsn))
+        assert db.execute("SELECT bytes FROM bn_models").fetchone()[0] <= 20 * 1024
+    assert any("outgrown" in run.reason for run in runs)
+    assert sum(run.action == "refresh" for run in runs) > 5
+
+
+def test_rows_that_a_refresh_misses_still_count_as_changes(events, dsn):
+    with pg_bayes.connect(dsn) as slow, slow.connection.transaction():
+        slow.connection.execute(
+            "INSERT INTO events (tenant) SELECT 'late' FROM generate_series(1, 9)"
+        )
+        slow.connection.execute("SELECT pg_stat_force_next_flush()")
+        add_days(events, 60)
+        assert retrain(dsn).action == "refresh"
+    events.execute("DELETE FROM events WHERE id < 5; SELECT pg_stat_force_next_flush()")
+    add_days(events, 61)
+    assert retrain(dsn).action == "refresh"
+    (row,) = modelled(events, "SELECT count(*) FROM events")
+    assert row["_bounds"]["count"] == [62 * DAY - 5, 62 * DAY + 9]
+    assert aqp(events, "SELECT count(*) FROM events WHERE tenant = 'late'")[0]["count"] == 9
+
+
+def add_partition(db, name, first, days):
+    db.execute(f"CREATE TABLE {name} (LIKE events)".encode())
+    add_days(db, first, days, table=name)
+    start, end = (np.datetime64("2024-01-01") + n for n in (first, first + days))
+    bounds = f"FOR VALUES FROM ('{start}') TO ('{end}')"
+    db.execute(f"ANALYZE {name}; ALTER TABLE events ATTACH PARTITION {name} {bounds}".encode())
+
+
+def test_partitions_come_and_go_with_their_rows(db, dsn):
+    create(db, partitioned=True)
+    add_partition(db, "oldest", 0, 1)
+    add_partition(db, "most", 1, 40)
+    train(dsn, "events", max_size="150kB")
+    total = "SELECT count(*) FROM events"
+    db.execute("CREATE TABLE later PARTITION OF events DEFAULT")
+    assert aqp(db, total, 0)[0]["_source"] == "model"
+    add_partition(db, "newest", 41, 1)
+    low, high = aqp(db, total)[0]["_bounds"]["count"]
+    assert low == 41 * DAY < 42 * DAY <= high
+    assert aqp(db, f"{total} WHERE at >= '2024-02-11'")[0]["_source"] == "exact"
+    assert retrain(dsn).action == "refresh"
+    assert aqp(db, total, 0, False)[0]["count"] == 42 * DAY
+    for removal in ("TRUNCATE oldest", "ALTER TABLE events DETACH PARTITION oldest"):
+        with db.transaction(force_rollback=True):
+            db.execute(removal)
+            assert aqp(db, total)[0]["_bounds"]["count"] == [41 * DAY, 42 * DAY]
+            assert aqp(db, f"{total} WHERE at < '2024-01-02'")[0]["count"] == 0
+    db.execute("DROP TABLE most")
+    assert aqp(db, total)[0] == {"count": 2 * DAY, "_bounds": None, "_source": "exact"}
