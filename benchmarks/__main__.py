@@ -20,6 +20,8 @@ PARTS = (
     "networks",
     "plans",
     "hook",
+    "scale",
+    "replay",
 )
 
 
@@ -45,4 +47,5 @@ def main(shared: Path, parts: tuple[str, ...], reuse: bool) -> None:
             stop_server(server)
 
 
-main()
+if __name__ == "__main__":
+    main()

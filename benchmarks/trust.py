@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-import pg_bayes
 from benchmarks.accuracy import answer
-from benchmarks.bench import SIZES, Bench, fetch
+from benchmarks.bench import SIZES, Bench
+from benchmarks.drawn import drawn_workload
 from pg_bayes.cli.tables import print_table
 
 _KINDS = ("COUNT", "SUM", "AVG")
@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
     bench.load("retail")
     for size in ("1MB", "4MB"):
         bench.train("retail", size)
-        rows.append([f"retail, {size}", *_figures(bench, _drawn(bench, "retail"))])
+        rows.append([f"retail, {size}", *_figures(bench, drawn_workload(bench, "retail", 500))])
     print_table(
         [
             "table",
@@ -33,24 +33,6 @@ def run(bench: Bench) -> None:
         [*rows, ["floor; goal", "93%", "93%", "", "97%", "60%; 80%"]],
         "Trust, with default settings",
     )
-
-
-def _drawn(bench: Bench, table: str) -> list[dict[str, Any]]:
-    """New queries with PostgreSQL's answers, in the workloads' form."""
-    with pg_bayes.connect(bench.dsn) as client:
-        texts = client.draw(table, count=500, seed=2)
-    workload = []
-    with bench.connect() as db:
-        for number, text in enumerate(texts):
-            outputs, rest = text.removeprefix("SELECT ").split(" FROM ", 1)
-            *keys, aggregate = (name.strip('"') for name in outputs.split(", "))
-            sql = f"SELECT {outputs} AS value FROM {rest}"
-            counted = f"SELECT {outputs} AS value, count(*) AS rows FROM {rest}"
-            rows = fetch(db, f"SELECT row_to_json(q) FROM ({counted}) AS q")
-            truth = [{"key": [r[k] for k in keys], **r, "value": r["value"] or 0} for (r,) in rows]
-            spec = {"agg": aggregate.partition("(")[0], "group": keys}
-            workload.append({"id": number, "kind": "aqp", "sql": sql, "spec": spec, "truth": truth})
-    return workload
 
 
 def _figures(bench: Bench, workload: list[dict[str, Any]]) -> list[str]:

@@ -93,6 +93,15 @@ def test_new_values_never_read_as_zero(visits):
     assert visits.execute("SELECT bn_count('visits', $$tenant = 't1'$$)").fetchone() == (2500,)
 
 
+def test_a_new_text_is_not_taken_for_a_rare_old_one(db, dsn):
+    db.execute("CREATE TABLE t AS SELECT md5(n::text) AS tenant FROM generate_series(1, 9999) n")
+    train(dsn, "t", max_size="10kB")
+    db.execute("INSERT INTO t SELECT 'new' FROM generate_series(1, 300)")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="new values"):
+        db.execute("SELECT bn_count('t', $$tenant = 'new'$$)")
+    assert values(aqp(db, "SELECT count(*) FROM t WHERE tenant = 'new'")) == [[300]]
+
+
 @pytest.mark.parametrize("write", ["SELECT 1", "DELETE FROM visits WHERE pages < 5"])
 def test_writes_that_training_saw_are_no_change_when_reported_late(db, dsn, write):
     report(db)
@@ -111,6 +120,9 @@ def test_without_statistics_a_model_answers_only_for_a_while(visits):
     visits.execute("SELECT pg_stat_reset()")
     time.sleep(0.01)
     assert source(visits) == "model"
+    assert source(visits, TOTAL + " WHERE day > '2024-05-01'") == "exact"
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="newer"):
+        visits.execute("SELECT bn_count('visits', $$tenant = 'new'$$)")
     visits.execute("SET pg_bayes.max_age = '1 ms'")
     assert source(visits) == "exact"
 

@@ -47,7 +47,7 @@ SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
 FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
 """
 _INSPECT = """
-SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.rewritten,
+SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.rewritten, r.known,
     NOT r.known AND r.age OPERATOR(pg_catalog.>) $2::pg_catalog.interval AS expired,
     $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
 FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
@@ -72,6 +72,7 @@ class Access:
     intact: frozenset[str]
     unquoted: list[str]
     changes: Changes
+    tracked: bool  # if not, there may be more changes
 
     @cached_property
     def usable(self) -> frozenset[str]:
@@ -145,7 +146,7 @@ class Catalog:
     def _access(self, oid: int, retry: bool = True) -> Access:
         (found,) = self._queries[_INSPECT](str(oid), self._state[3] or DEFAULT_MAX_AGE)
         may_count, readable, unquoted, layout, training, intact, *changes, expired, name = found
-        added, removed, rewritten = changes
+        added, removed, rewritten, tracked = changes
         if not may_count:
             describe_table(self._db, oid)  # the OID may be that of nothing at all
             raise Forbidden(
@@ -185,6 +186,7 @@ class Catalog:
             frozenset(intact),
             unquoted or [],
             Changes(added, removed),
+            tracked,
         )
 
     def _inference(self, oid: int, training: str) -> Inference | None:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.errors import NoModel
-from pg_bayes.model.column import TIMES, Kind
+from pg_bayes.model.column import ORDERED, TIMES, Kind
 from pg_bayes.query import linear
 from pg_bayes.query.aggregates import Grouping
 from pg_bayes.query.answer import Answer, relative
-from pg_bayes.query.estimates import Bounded, Estimate, Pick
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Query, Question
@@ -93,10 +93,18 @@ def require_current(model: Model, question: Question, changes: Changes, limit: f
         for number, part in allowed.items():
             column = model.network.columns[number]
             # Dates and serial numbers grow, so the new rows crowd beyond the last known value.
-            if column.kind in _GROWING and part.stop >= len(column.values):
+            # A new text lies in the span, which is the last state too.
+            grows = column.kind in _GROWING or (column.spans and column.kind not in ORDERED)
+            if grows and part.stop >= len(column.values):
                 rows = model.inference.tally({number: part}).rows.sum()
                 if changes.added > limit * rows:
                     raise _outdated(model, f'the filter reaches new values of "{column.name}"')
+
+
+def require_some_rows(model: Model, rows: float) -> None:
+    """Refuse to say that no row matches, of a table that may have gained some."""
+    if rows < HALF_A_ROW:
+        raise nothing_known(model)
 
 
 def nothing_known(model: Model) -> NoModel:

@@ -10,7 +10,13 @@ from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
-from pg_bayes.query.freshness import nothing_known, require_all_groups, require_current, widen
+from pg_bayes.query.freshness import (
+    nothing_known,
+    require_all_groups,
+    require_current,
+    require_some_rows,
+    widen,
+)
 from pg_bayes.query.general import understand
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.model import Model
@@ -80,8 +86,10 @@ class Session:
             if access.changes:
                 require_current(access.model, question, access.changes, self.limit(None))
             value = total(access.model, question)
-            if access.changes.added and not value:
-                raise nothing_known(access.model)
+            if access.changes.added or not access.tracked:
+                counted = question._replace(aggregates=(Aggregate("count", None),))
+                rows = value if question == counted else total(access.model, counted)
+                require_some_rows(access.model, rows or 0)
             return value
         except Error as error:
             if not is_refusal(error):
@@ -181,6 +189,8 @@ def run(access: Access, query: Query, thrifty: bool = False) -> Answer:
     model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
+        if not access.tracked:
+            require_some_rows(model, groupings[0].groups.rows.sum())
         answer = _finish(model, query, groupings)
         if not access.changes:
             return answer

@@ -56,7 +56,8 @@ def assemble(
     model = models[root.member].remember(
         identity, [], partial(JoinedModel, models, names, root, links)
     )
-    joined = Access(model, frozenset(), frozenset(), [], _changes(model, accesses))
+    tracked = all(access.tracked for access in accesses)
+    joined = Access(model, frozenset(), frozenset(), [], _changes(model, accesses), tracked)
     return joined, query._replace(question=query.question._replace(where=both(*rest)))
 
 
