@@ -1,6 +1,8 @@
 """Joins: the STATS sub-plans beside the peers, and TPC-H beside its exact answers."""
 
+import re
 from collections.abc import Sequence
+from datetime import date, timedelta
 from statistics import median
 from typing import Any
 
@@ -64,7 +66,7 @@ def report_tpch(bench: Bench) -> None:
             answer, first = _estimate(db, sql)
             group = scored if name in _SCORED else others
             if isinstance(answer, str):
-                group.append([name, "exact", answer, *[""] * 7 * (name in _SCORED)])
+                group.append([name, "exact", answer, *[""] * 9 * (name in _SCORED)])
                 errors += [1.0] * (name in _SCORED)
                 continue
             error, held, values = _compare(answer, _exact(db, sql))
@@ -74,19 +76,28 @@ def report_tpch(bench: Bench) -> None:
                 continue
             exact = min(timed(fetch, db, sql) for _ in range(2))
             again = median(_estimate(db, sql)[1] for _ in range(_REPEATS))
-            times = [f"{1000 * spent:,.1f}" for spent in (exact, first, again)]
-            ratios = [f"{exact / spent:,.0f}" for spent in (first, again)]
+            varied = median(_estimate(db, _varied(sql, n))[1] for n in range(1, _REPEATS + 1))
+            times = [f"{1000 * spent:,.1f}" for spent in (exact, first, varied, again)]
+            ratios = [f"{exact / spent:,.0f}" for spent in (first, varied, again)]
             scored.append(
                 [name, source, "", f"{error:.2%}", f"{held} of {values}", *times, *ratios]
             )
             errors.append(error)
-    names = ["query", "by default", "refusal", "error", "bounds hold", "exact ms", "first ms"]
-    print_table([*names, "again ms", "exact / first", "exact / again"], scored, "TPC-H at scale 1")
+    runs = ("first", "varied", "again")
+    names = ["query", "by default", "refusal", "error", "bounds hold", "exact ms"]
+    names += [*(f"{run} ms" for run in runs), *(f"exact / {run}" for run in runs)]
+    print_table(names, scored, "TPC-H at scale 1. A varied query has new constants.")
     click.echo(
         f"The median error is {median(errors):.2%}."
         f" The targets are 2%, and 100 times faster.{_training(bench)}\n"
     )
     print_table(["query", "by default", "from a model"], others, "The rest of TPC-H")
+
+
+def _varied(sql: str, step: int) -> str:
+    """The same query with later dates and other brands."""
+    sql = re.sub(r"\d{4}-\d\d-\d\d", lambda m: str(date.fromisoformat(m[0]) + timedelta(step)), sql)
+    return re.sub(r"Brand#(\d)\d", lambda m: f"Brand#{m[1]}{step}", sql)
 
 
 def _estimate(db: psycopg.Connection[Any], sql: str) -> tuple[list[Row] | str, float]:

@@ -1,7 +1,6 @@
 """Any query that the quick path passes over: parsed, checked against the server, and resolved."""
 
 import re
-from functools import lru_cache
 from itertools import count
 
 from pg_bayes.errors import NoModel, TooLarge, Unanswerable
@@ -10,7 +9,7 @@ from pg_bayes.query.joins.assemble import assemble
 from pg_bayes.query.question import Query
 from pg_bayes.query.resolve import resolve
 from pg_bayes.query.sources import Sources
-from pg_bayes.query.statement import MAX_LENGTH, Statement, output_names
+from pg_bayes.query.statement import Statement, output_names
 from pg_bayes.query.syntax import (
     Join,
     Select,
@@ -21,6 +20,7 @@ from pg_bayes.query.syntax import (
     select_sql,
     walk,
 )
+from pg_bayes.query.templates import read
 from pg_bayes.store.database import Database
 
 MAX_VIEWS = 12
@@ -32,7 +32,8 @@ _WINDOW_NAME = re.compile(r"( OVER|Window:) \w+")
 
 def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Access, Query]:
     """The model that a query is about, and what it asks of it."""
-    select = _through_views(db, catalog, _parse(statement.text))
+    written, template = read(statement.text)
+    select = _through_views(db, catalog, written)
     tables = [part for part in parts(select) if isinstance(part, TableName)]
     if len(tables) > MAX_TABLES:
         raise TooLarge(f"the query joins more than {MAX_TABLES} tables")
@@ -56,19 +57,16 @@ def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Ac
         access, query = assemble(catalog, sources.members, sources.names, query)
     else:
         access.require(query.question.columns())
+    # A view may change at any time, but the way that a text is read does not.
+    lasting = template if template and template.plain and select == written else None
+    if lasting and lasting.vouched:
+        return access, query
     # Only if the server plans our reading as it plans the user's text has nothing been misread.
     if _plan(db, statement.text) != _plan(db, select_sql(select)):
         raise Unanswerable("part of this query, such as a MATERIALIZED CTE, is not covered")
+    if lasting:
+        lasting.vouched = True
     return access, query
-
-
-@lru_cache(maxsize=256)
-def _parse(text: str) -> Select:
-    if len(text) > MAX_LENGTH:
-        raise TooLarge(f"the query is longer than {MAX_LENGTH:,} characters")
-    from pg_bayes.query.parse import parse  # sqlglot is slow to import
-
-    return parse(text)
 
 
 def _through_views(db: Database, catalog: Catalog, select: Select) -> Select:
@@ -90,7 +88,7 @@ def _through_views(db: Database, catalog: Catalog, select: Select) -> Select:
         if depth == MAX_VIEWS:
             raise TooLarge(f"views nest more than {MAX_VIEWS} deep")
         ((text,),) = db.rows("SELECT pg_catalog.pg_get_viewdef($1::pg_catalog.oid)", str(oid))
-        return level(_parse(text.rstrip(";")), depth + 1)
+        return level(read(text.rstrip(";"))[0], depth + 1)
 
     def level(inner: Select, depth: int) -> Select:
         semis = tuple(semi._replace(select=level(semi.select, depth)) for semi in inner.semis)
@@ -106,7 +104,6 @@ def _relation(catalog: Catalog, table: TableName) -> tuple[int, str]:
 
 
 def _plan(db: Database, text: str) -> list[str]:
-    """Planning also checks the role's privileges, on views too."""
     lines = db.rows("SELECT * FROM bayes.plan($1)", text)
     kept = (line for (line,) in lines if not line.startswith("Query Identifier"))
     return [_WINDOW_NAME.sub(r"\1", line) for line in kept]

@@ -71,7 +71,10 @@ def check_syntax(db: Database, text: str) -> None:
 
 
 def output_names(db: Database, text: str) -> list[str]:
-    """The names of a query's columns. Behind OFFSET and a false filter it is not even planned."""
+    """The names of a query's columns. Behind OFFSET and a false filter it is not even planned.
+
+    The role's privileges are checked all the same, on views too.
+    """
     fenced = f"SELECT * FROM (SELECT * FROM (\n{text}\n) AS q OFFSET 0) AS q WHERE false"
     return [name for name, _ in db.describe(fenced)]
 

@@ -141,7 +141,9 @@ def columns(expr: Expr) -> set[str]:
 
 def replace(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
     """Rewrite from the top down, and stop wherever `rule` gives a replacement."""
-    return rule(expr) or expr._replace(args=tuple(replace(arg, rule) for arg in expr.args))
+    if (found := rule(expr)) or not expr.args:
+        return found or expr
+    return Expr(expr.kind, expr.name, tuple([replace(arg, rule) for arg in expr.args]))
 
 
 def levels(select: Select) -> list[Select]:
