@@ -40,9 +40,9 @@ def scenarios(estimates: int, groups: int, mixed: bool) -> Iterator[Codes]:
         signs = np.bitwise_count(
             np.arange(_MIXED_SCENARIOS)[:, None] & (np.arange(estimates) % 7 + 1)
         )
-        order = np.random.default_rng(0).permuted(
-            np.tile(np.arange(_MIXED_SCENARIOS), (groups, 1)), axis=1
-        )
+        order = np.tile(np.arange(_MIXED_SCENARIOS), (groups, 1))
+        if groups > 1:  # numpy.random is slow to import
+            order = np.random.default_rng(0).permuted(order, axis=1)
         for chosen in order.T:
             yield 1 + (signs[chosen].T & 1).astype(np.intp)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from pg_bayes.query.estimates import HALF_A_ROW, TYPE_NAMES, Estimate, Pick, Tex
 from pg_bayes.query.model import collated
 from pg_bayes.query.question import Question
 from pg_bayes.query.syntax import Expr, sql
-from pg_bayes.store.database import array, identifier
+from pg_bayes.store.database import Database, array, identifier
+
+_GROUPS_AT_ONCE = 20_000
 
 
 class _Array(NamedTuple):
@@ -25,7 +27,7 @@ class _Array(NamedTuple):
 class GroupTable:
     """The groups of every grouping set that may have a row.
 
-    `sql` has the columns `set`, `rows`, `key0`... and `aggregate0`..., and takes `arrays()`.
+    `sql` has the columns `set`, `rows`, `key0`... and `aggregate0`..., and is for `run`.
     """
 
     def __init__(self, question: Question, groupings: Sequence[Grouping]) -> None:
@@ -42,27 +44,49 @@ class GroupTable:
             *(f"{self._key(n, key)} AS key{n}" for n, key in enumerate(question.keys)),
             *(f"{self._aggregate(n)} AS aggregate{n}" for n in range(len(question.aggregates))),
         ]
-        arrays = [f"pg_catalog.unnest(${n}::{a.type}[])" for n, a in enumerate(self._arrays, 1)]
+        arrays = [
+            f"pg_catalog.unnest(scenario.c{n}::{a.type}[])" for n, a in enumerate(self._arrays)
+        ]
         names = ", ".join(f"c{number}" for number in range(len(arrays)))
         source = f"ROWS FROM ({', '.join(arrays)}) AS s ({names})"
         self.sql = f"(SELECT {', '.join(selected)} FROM {source} OFFSET 0)"
         self.uncertain = sorted({a.aggregate for a in self._arrays if len(a.sides) > 1})
 
-    def arrays(self, sides: Codes | None) -> list[str]:
-        """The parameters, with each aggregate in each group at its value or at one of its bounds.
+    def run(
+        self, db: Database, query: str, scenarios: Sequence[Codes | None]
+    ) -> list[tuple[Any, ...]]:
+        """The one row of a query over `sql`, in each scenario. Many share a statement.
 
-        The last row of `sides` is for the groups' sizes, which decide whether they are there.
+        A scenario puts each aggregate in each group at its value or at one of its bounds. Its last
+        row is for the groups' sizes, which decide whether they are there.
         """
+        numbers = range(len(self._arrays))
+        sources = ", ".join(f"pg_catalog.unnest(${n + 1}::pg_catalog.text[])" for n in numbers)
+        statement = (
+            f"SELECT answer.* FROM ROWS FROM ({sources}) WITH ORDINALITY"
+            f" AS scenario ({', '.join(f'c{n}' for n in numbers)}, place),"
+            f" LATERAL ({query}) AS answer ORDER BY scenario.place"
+        )
+        size = max(_GROUPS_AT_ONCE // max(self.sizes.shape[1], 1), 1)
+        rows = []
+        for start in range(0, len(scenarios), size):
+            batch = [self._parameters(sides) for sides in scenarios[start : start + size]]
+            distinct = list(dict.fromkeys(batch))
+            found = db.rows(statement, *map(array, zip(*distinct, strict=True)))
+            rows += [found[distinct.index(parameters)] for parameters in batch]
+        return rows
+
+    def _parameters(self, sides: Codes | None) -> tuple[str, ...]:
         every = np.arange(self.sizes.shape[1])
         there = every[self.sizes[0 if sides is None else sides[-1], every] >= HALF_A_ROW]
-        return [
+        return tuple(
             array(
                 own[
                     0 if sides is None or len(own) == 1 else sides[aggregate, there], there
                 ].tolist()
             )
             for _, own, aggregate in self._arrays
-        ]
+        )
 
     def _add(self, kind: str, sides: Sequence[Texts], aggregate: int = 0) -> str:
         self._arrays.append(_Array(kind, np.array(sides, object), aggregate))

@@ -26,30 +26,42 @@ def upper_answer(model: Model, query: Query, groupings: Sequence[Grouping]) -> A
     weighed = not outer and not block.distinct
     run = _statement(block, outer, groups.sql, len(query.names), weighed)
 
-    def rows(sides: Codes | None) -> list[Cells]:
-        return [cells or [] for cells in model.db.rows(run, *groups.arrays(sides))[0]]
+    def rows(sides: Sequence[Codes | None]) -> list[list[Cells]]:
+        return [[cells or [] for cells in row] for row in groups.run(model.db, run, sides)]
 
-    base = rows(None)
+    follows, count = groups.uncertain, groups.sizes.shape[1]
+    certain = not follows and (groups.sizes[1] >= HALF_A_ROW).all()
+
+    def trials(cut: bool) -> list[Codes]:
+        mixed = bool(outer) or mixes(block, follows, cut)
+        return [] if certain else list(scenarios(len(query.question.aggregates) + 1, count, mixed))
+
+    try:
+        base, *others = rows([None, *trials(cut=False)])
+    except Error as error:
+        if certain or not error.sqlstate.startswith("22"):
+            raise
+        rows([None])  # the estimates themselves may be at fault
+        raise _out_of_bounds(error) from None
     weights = np.array(base.pop(), np.float64) if weighed else np.ones(len(base[0]))
     if any(cells and any(cell[0] in "[{" for cell in cells) for cells in base):
         raise Unanswerable("models do not cover a column of arrays or objects")
     estimated = [number for number, flag in enumerate(query.estimated) if flag]
-    follows = groups.uncertain
-    sure = (groups.sizes[1] >= HALF_A_ROW).all()
     missing = _missing_share(query, groupings)
-    if sure and not follows:
+    if certain:
         return Answer(query.names, base, {n: (base[n], base[n]) for n in estimated}, missing)
-    mixed = bool(outer) or mixes(block, follows, len(base[0]) < groups.sizes.shape[1])
-    trials = scenarios(len(query.question.aggregates) + 1, groups.sizes.shape[1], mixed)
     try:
-        others = [rows(sides)[: len(base)] for sides in trials]
+        others += rows(trials(cut=len(base[0]) < count)[len(others) :])
     except Error as error:
-        if not error.sqlstate.startswith("22"):
-            raise
-        raise Unanswerable(f"an estimate's bounds allow for {error.message}") from None
+        raise _out_of_bounds(error) if error.sqlstate.startswith("22") else error from None
+    others = [other[: len(base)] for other in others]
     averages = [weighed and _averages(query, n) for n in range(len(base))]
     answer = compare(query, base, others, [weights if flag else None for flag in averages])
     return answer._replace(error=max(answer.error, missing))
+
+
+def _out_of_bounds(error: Error) -> Unanswerable:
+    return Unanswerable(f"an estimate's bounds allow for {error.message}")
 
 
 def _statement(block: Select, outer: list[Select], source: str, width: int, weighed: bool) -> str:
