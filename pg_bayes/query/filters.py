@@ -1,5 +1,6 @@
 """A WHERE clause as alternatives that share no row, each a selection on single columns."""
 
+from itertools import combinations, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -39,19 +40,31 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
 def _split(model: Model, condition: Expr, wanted: bool) -> list[Alternative]:
     if condition.kind not in ("and", "or"):
         return _atom(model, condition, columns(condition), wanted)
-    # An AND is true only if every part is, and an OR fails only if every part does.
-    every = wanted == (condition.kind == "and")
-    found: list[Alternative] = []
     undecided = [Alternative({})]
     parts = _by_column(condition)
-    _check_count(0 if every else len(parts))
-    for position, (part, names) in enumerate(parts, 1):
-        if not every:
-            found += _meet(model, undecided, _part(model, part, names, wanted))
-            _check_count(len(found))
-        if every or position < len(parts):
-            undecided = _meet(model, undecided, _part(model, part, names, wanted == every))
-    return undecided if every else found
+    # An AND is true only if every part is, and an OR fails only if every part does.
+    if wanted == (condition.kind == "and"):
+        for part, names in parts:
+            undecided = _meet(model, undecided, _part(model, part, names, wanted))
+        return undecided
+    _check_count(len(parts))
+    options = [_part(model, part, names, wanted) for part, names in parts]
+    found = [alternative for option in options for alternative in option]
+    if len(found) <= MAX_ALTERNATIVES and all(starmap(_apart, combinations(found, 2))):
+        return found
+    found = []
+    for position, ((part, names), option) in enumerate(zip(parts, options, strict=True), 1):
+        found += _meet(model, undecided, option)
+        _check_count(len(found))
+        if position < len(parts):
+            undecided = _meet(model, undecided, _part(model, part, names, not wanted))
+    return found
+
+
+def _apart(first: Alternative, second: Alternative) -> bool:
+    """Whether some column's ranges show that no row meets both."""
+    pairs = ((own, second.allowed[n]) for n, own in first.allowed.items() if n in second.allowed)
+    return any(a.stop <= b.start or b.stop <= a.start for a, b in pairs)
 
 
 def _part(model: Model, part: Expr, names: set[str], wanted: bool) -> list[Alternative]:
