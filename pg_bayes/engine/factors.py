@@ -69,7 +69,7 @@ class Sparse:
         return int(self.values.shape[-1])
 
     def dense(self) -> Dense:
-        flat = _flatten(self.codes, self.sizes, self.cells)
+        flat = flatten(self.codes, self.sizes, self.cells)
         values = add_up(flat, self.values, prod(self.sizes))
         return Dense(self.indices, values.reshape(self.sizes))
 
@@ -136,7 +136,7 @@ def select_rows(factor: Factor, states: Mapping[Index, Codes], row: Index) -> Fa
         return project(join(asked, factor), (*kept, row))
     values = factor.values.transpose([factor.indices.index(index) for index in kept + chosen])
     values = values.reshape(*[size[index] for index in kept], -1)
-    return Dense((*kept, row), values.take(_flatten(codes, sizes, rows), -1))
+    return Dense((*kept, row), values.take(flatten(codes, sizes, rows), -1))
 
 
 def without_zeros(factor: Sparse) -> Sparse:
@@ -221,5 +221,6 @@ def _renumber(key: Codes, span: int) -> tuple[Codes, int]:
     return table.take(key), len(occurring)
 
 
-def _flatten(codes: Sequence[Codes], sizes: tuple[int, ...], cells: int) -> Codes:
+def flatten(codes: Sequence[Codes], sizes: tuple[int, ...], cells: int) -> Codes:
+    """Each cell's place in a dense tensor."""
     return np.ravel_multi_index(tuple(codes), sizes) if sizes else np.zeros(cells, np.intp)

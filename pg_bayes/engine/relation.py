@@ -56,15 +56,27 @@ Condition = tuple[int, Allowed]
 
 
 class Relation:
-    """Counted cells, whose code arrays and sort orders are built when first needed."""
+    """Counted cells, whose code arrays and sort orders are built when first needed.
+
+    It has every index of one state. With `chances`, a cell's rows are there only so likely.
+    """
 
     def __init__(
-        self, counts: Values, sizes: Mapping[int, int], source: Callable[[int], Codes]
+        self,
+        counts: Values,
+        sizes: Mapping[int, int],
+        source: Callable[[int], Codes],
+        chances: Values | None = None,
     ) -> None:
         self.counts = counts
+        self.chances = chances
         self.cells = len(counts)
         self.sizes = sizes
-        self.codes: Memo[int, Codes] = Memo(lambda i: _compact(source(i), sizes[i]))
+        self.codes: Memo[int, Codes] = Memo(
+            lambda i: (
+                np.zeros(len(counts), np.uint8) if sizes[i] == 1 else _compact(source(i), sizes[i])
+            )
+        )
         self.totals: Memo[int, Values] = Memo(lambda i: add_up(self.codes[i], counts, sizes[i]))
         self._lengths: Memo[int, Codes] = Memo(lambda i: np.bincount(self.codes[i], None, sizes[i]))
         self._starts: Memo[int, Codes] = Memo(lambda i: np.append(0, self._lengths[i].cumsum()))

@@ -6,11 +6,12 @@ product of the nodes' counts over the totals of each link.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Index, Sparse, Values, project
+from pg_bayes.engine.factors import Codes, Index, Sparse, Values, add_up, flatten, project
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.plan import contract
 from pg_bayes.engine.relation import SMALL, Allowed, Condition, Relation
@@ -53,6 +54,15 @@ class Tally(NamedTuple):
         """From means in which None stands for ones."""
         return cls(keys, rows, chances, [np.ones(len(rows)) if m is None else m for m in means])
 
+    def merged(self, sizes: tuple[int, ...]) -> "Tally":
+        """With one parcel for each combination of keys, which have these sizes, and no chances."""
+        places, count = flatten(self.keys, sizes, len(self.rows)), prod(sizes)
+        rows = add_up(places, self.rows, count)
+        kept = rows.nonzero()[0]
+        rows = rows.take(kept)
+        means = [add_up(places, self.rows * mean, count).take(kept) / rows for mean in self.means]
+        return Tally(list(np.unravel_index(kept, sizes)) if sizes else [], rows, None, means)
+
 
 class Message(NamedTuple):
     """For each state of a link: the share of its rows that match, and the measures' means."""
@@ -90,6 +100,11 @@ class Node:
     ) -> Tally:
         """Contract the tree from this root, under a selection. `limit` bounds a join's cells."""
         return _Pass(allowed, keys, tuple(measures), limit).tally(self)
+
+    def factors(self, keys: Sequence[Key], limit: float) -> list[Sparse]:
+        """This root's cells and then its neighbours' messages, not yet joined."""
+        unselected = _Pass({}, keys, (), limit)
+        return unselected.factors(self, unselected.cells(self, None))
 
 
 class _Cells(NamedTuple):
@@ -148,7 +163,9 @@ class _Pass:
             assert child.link is not None
             messages.append((child.link, self.message(child, _wanted(node, positions, child))))
 
-        chances = None
+        chances = relation.chances
+        if chances is not None and positions is not None:
+            chances = chances.take(positions)
         means: list[Values | None] = [None] * len(self.measures)
         for index in node.weighted:
             if (shares := self.allowed[index].shares) is not None:
@@ -180,7 +197,20 @@ class _Pass:
         return Message(rows / totals if node.selects else None, means)
 
     def join(self, node: Node, cells: _Cells) -> Sparse:
-        """Contract a node with the neighbours that bring keys.
+        """Contract a node with the neighbours that bring keys."""
+        own, *messages = factors = self.factors(node, cells)
+        matches = np.ones(own.cells)
+        for message in messages:
+            fanout = np.bincount(message.codes[0], minlength=message.sizes[0])
+            matches *= fanout.take(own.codes[own.indices.index(message.indices[0])])
+        if messages and (joined := int(matches.sum())) > self.limit:
+            raise TooLarge(f"these groups would take a join of {joined:,} cells")
+        present = {index for factor in factors for index in factor.indices}
+        wanted = (node.link, *(("key", number) for number in range(len(self.keys))))
+        return contract(factors, tuple(index for index in wanted if index in present)).sparse()
+
+    def factors(self, node: Node, cells: _Cells) -> list[Sparse]:
+        """A node's cells, then the message of each neighbour that brings keys, its link first.
 
         The values are the rows, each measure's sum, and the rows times their chances.
         """
@@ -201,21 +231,14 @@ class _Pass:
         factors = [
             Sparse(tuple(indices), tuple(sizes), [c.take(kept) for c in codes], values[:, kept])
         ]
-        factors[0] = own = project(factors[0], factors[0].indices)
-        matches = np.ones(own.cells)
+        factors[0] = project(factors[0], factors[0].indices)
         for child in below:
             assert child.link is not None
             message = self.join(child, self.cells(child, _wanted(node, cells.positions, child)))
             message.values /= child.relation.totals[child.link].take(message.codes[0])
             message.values[-1] = message.values[0] ** 2
             factors.append(message)
-            fanout = np.bincount(message.codes[0], minlength=message.sizes[0])
-            matches *= fanout.take(own.codes[indices.index(child.link)])
-        if below and (joined := int(matches.sum())) > self.limit:
-            raise TooLarge(f"these groups would take a join of {joined:,} cells")
-        present = {index for factor in factors for index in factor.indices}
-        wanted = (node.link, *(("key", number) for number in range(len(self.keys))))
-        return contract(factors, tuple(index for index in wanted if index in present)).sparse()
+        return factors
 
     def key_codes(self, node: Node, cells: _Cells, number: int) -> Codes:
         key = self.keys[number]

@@ -1,6 +1,6 @@
 """Questions to a network, answered by contracting the subtree that joins their columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -147,36 +147,60 @@ class Inference:
         """The plan that serves any shape."""
         columns = shape.columns
         families = self._subtrees[columns]
-        held = {f: [c for c in sorted(columns) if f in self._holders[c]] for f in families}
 
         def merit(family: int) -> tuple[int, ...]:
             # Messages that carry keys are large, and those that carry selections are uncertain.
-            keys = sum(column in held[family] for column in shape.keyed)
-            return (
-                keys,
-                len(shape.selected.intersection(held[family])),
-                self.relations.cells(family),
-            )
+            held = {column for column in columns if family in self._holders[column]}
+            keys = sum(column in held for column in shape.keyed)
+            return keys, len(shape.selected & held), self.relations.cells(family)
 
         root = max(sorted(families), key=merit)
-        unplaced = set(columns)
+        return self.rooted(shape, families, frozenset([root]), self.relations[root].narrowed)
 
-        def build(family: int, link: int | None) -> Node:
-            placed = [column for column in held[family] if column in unplaced]
+    def rooted(
+        self,
+        shape: Shape,
+        families: frozenset[int],
+        top: frozenset[int],
+        relation_over: Callable[[frozenset[int]], Relation],
+    ) -> Node:
+        """A plan whose root stands for the families in `top`, as a relation over some indices."""
+        columns = sorted(shape.columns)
+        unplaced = set(columns)
+        apart: list[Node] = []
+
+        def build(group: frozenset[int], link: int | None) -> Node | None:
+            held = [column for column in columns if group & self._holders[column]]
+            placed = [column for column in held if column in unplaced]
             unplaced.difference_update(placed)
-            links = {~max(family, n): n for n in self._neighbours[family] if n in families}
-            children = tuple([build(other, to) for to, other in links.items() if to != link])
+            below: list[Node] = []
+            for family in sorted(group):
+                for other in self._neighbours[family]:
+                    to = ~max(family, other)
+                    if to == link or other in group or other not in families:
+                        continue
+                    # What lies beyond a link of one state is independent, and joins the root.
+                    if child := build(frozenset([other]), to):
+                        (apart if child.relation.sizes[to] == 1 else below).append(child)
+            if link is not None and not placed and not below:
+                return None
+            children = (*below, *apart) if link is None else tuple(below)
             weighted = [column for column in placed if column in shape.selected]
             keyed = [number for number, column in enumerate(shape.keyed) if column in placed]
-            if not (weighted or keyed or any(c.selects or c.has_keys for c in children)):
-                return self._fixed[family, link, children, tuple(placed)]
+            varies = weighted or keyed or any(c.selects or c.has_keys for c in children)
+            if link is not None and not varies:
+                return self._fixed[min(group), link, children, tuple(placed)]
             # A selection holds wherever its column does, and spares work in each such place.
-            selected = [column for column in held[family] if column in shape.selected]
+            selected = [column for column in held if column in shape.selected]
             measured = [column for column in placed if column in shape.measured]
-            relation = self.relations[family].narrowed(frozenset((*placed, *selected, *links)))
+            links = [n for n in (link, *(child.link for child in below)) if n is not None]
+            over = relation_over if link is None else self.relations[min(group)].narrowed
+            relation = over(frozenset((*placed, *selected, *links)))
             return Node(relation, link, children, selected, weighted, measured, keyed)
 
-        return build(root, None)
+        root = build(top, None)
+        assert root
+        return root
 
     def _fixed_node(self, part: tuple[int, int | None, tuple[Node, ...], tuple[int, ...]]) -> Node:
         """A node that no selection reaches. All plans share it, and so its messages."""
@@ -192,7 +216,11 @@ class Inference:
         if common := frozenset.intersection(*holders):
             return frozenset([min(sorted(common), key=self.relations.cells)])
         kept = {family for found in holders for family in self._path_to_root(min(found))}
-        kept = kept.union(*holders)
+        return self.pruned(frozenset(kept.union(*holders)), columns)
+
+    def pruned(self, families: frozenset[int], columns: frozenset[int]) -> frozenset[int]:
+        """The least part of a subtree that still holds some columns."""
+        holders, kept = [self._holders[column] for column in columns], set(families)
         while spare := [
             family
             for family in kept
@@ -208,6 +236,8 @@ class Inference:
             family = self.network.families[family].parent
 
     def _find_holders(self, column: int) -> frozenset[int]:
+        if column < 0:  # a link
+            return frozenset([~column, self.network.families[~column].parent or 0])
         finest = self.network.columns[column].finest
         return frozenset(
             f for f, levels in enumerate(self.relations.levels) if levels.get(column) == finest

@@ -10,7 +10,6 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.query.aggregates import Grouping
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
-from pg_bayes.query.polynomials import INT8
 from pg_bayes.query.question import Query
 from pg_bayes.query.statement import unique
 
@@ -123,6 +122,6 @@ def relative(error: float | Values, total: float | Values) -> float:
 
 def _cells(estimate: Estimate, side: int, groups: Codes) -> Cells:
     texts = estimate.texts(side, groups)
-    if None not in texts and (estimate.type == INT8 or np.isfinite(estimate.numbers[side]).all()):
+    if None not in texts and np.isfinite(estimate.numbers[side]).all():
         return cast(Cells, texts)
     return ["null" if t is None else t if t[-1] <= "9" else f'"{t}"' for t in texts]

@@ -17,9 +17,10 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.query import single
 from pg_bayes.query.estimates import Bounded
 from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
-from pg_bayes.query.joint import Coarse, Joint
+from pg_bayes.query.joint import Coarse, Joint, ordering
 from pg_bayes.query.model import Model
 from pg_bayes.query.syntax import Expr, both, columns
+from pg_bayes.query.ties import hidden_ties
 
 _MAX_SLOTS = 1 << 16  # up to here, every possible group has a place in the totals
 _COARSE_STEPS = (4, 32)
@@ -95,6 +96,7 @@ class Groups:
         self.model = model
         self.where = where
         self.groupers = [_grouper(model, key) for key in keys]
+        self._joint_keys = [grouper.expr for grouper in self.groupers if grouper.joint]
         self.bounded = bounded
         self._sparse: Codes | None = None
         self._slots = self.count = 1
@@ -182,7 +184,7 @@ class Groups:
         start = len(kept)
         kept += keys
         parts = [
-            self._tally(*layer, measures)
+            self.doubting(self._tally(*layer, measures), [*alternative.joint, *self._joint_keys])
             for alternative in alternatives(self.model, both(self.where, condition))
             for layer in self._layers(alternative, kept)
         ]
@@ -199,6 +201,13 @@ class Groups:
         codes = iter(found.codes)
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
         return found._replace(slots=self._place(classes), codes=found.codes[start:])
+
+    def doubting(self, parcels: Parcels, exprs: Sequence[Expr]) -> Parcels:
+        """With the doubt that comes of comparing columns in some expressions."""
+        if not (exprs and self.bounded and (doubt := hidden_ties(self.model, exprs))):
+            return parcels
+        before = np.zeros(len(parcels.rows)) if parcels.doubts is None else parcels.doubts
+        return parcels._replace(doubts=before + doubt)
 
     def _layers(
         self, alternative: Alternative, keys: list[Key]
@@ -223,19 +232,39 @@ class Groups:
     def _tally(
         self, alternative: Alternative, keys: list[Key], measures: Sequence[Measure]
     ) -> Parcels:
-        """Where two columns have too many pairs of values, compare them ever more coarsely."""
+        """Comparisons within a table go into its contraction, unless that grows too large."""
         model, conditions = self.model, alternative.joint
         allowed = model.within_clips(alternative.allowed)
+        if held := {c: found for c in conditions if (found := ordering(model, c))}:
+            restricted = model.restricted(frozenset(held.values()))
+            compared = {
+                n: Allowed(0, model.size(n)) for c in held.values() for n in (c.left, c.right)
+            }
+            others = [condition for condition in conditions if condition not in held]
+            with suppress(TooLarge):
+                return self._compare(restricted, compared | allowed, others, keys, measures)
+        return self._compare(model, allowed, conditions, keys, measures)
+
+    def _compare(
+        self,
+        model: Model,
+        allowed: dict[int, Allowed],
+        conditions: Sequence[Expr],
+        keys: list[Key],
+        measures: Sequence[Measure],
+    ) -> Parcels:
+        """Where two columns have too many pairs of values, compare them ever more coarsely."""
         joints: Sequence[Joint | Coarse] = [Joint(model, condition) for condition in conditions]
         if conditions and all(Coarse.suits(model, condition) for condition in conditions):
             for step in _COARSE_STEPS:
                 with suppress(TooLarge):
-                    return self._contract(allowed, joints, keys, measures)
+                    return self._contract(model, allowed, joints, keys, measures)
                 joints = [Coarse(model, condition, step) for condition in conditions]
-        return self._contract(allowed, joints, keys, measures)
+        return self._contract(model, allowed, joints, keys, measures)
 
     def _contract(
         self,
+        model: Model,
         allowed: dict[int, Allowed],
         joints: Sequence[Joint | Coarse],
         keys: list[Key],
@@ -248,7 +277,7 @@ class Groups:
                 doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-30)}))
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
-        tally: Tally = self.model.tally(shape, allowed, asked, wanted)
+        tally: Tally = model.tally(shape, allowed, asked, wanted)
         exact = self.model.knows_each_row(shape.columns)
         means = dict(zip(measures, tally.means, strict=False))
         doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None

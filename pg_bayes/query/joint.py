@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pg_bayes.engine.comparisons import Comparison
 from pg_bayes.engine.factors import Codes, Values, combine, representatives
 from pg_bayes.engine.tree import Key
 from pg_bayes.errors import TooLarge
@@ -97,10 +98,10 @@ class Joint:
         if expr.kind == "not" and expr.args[0][:2] == ("is", "TRUE"):
             inner = self._compare(expr.args[0].args[0], codes)
             return None if inner is None else ~inner
-        if not (ranks := _ranks(self.model, expr)):
+        if not (places := _compared_ranks(self.model, expr)):
             return None
         states = {domain.name: own for domain, own in zip(self.domains, codes, strict=True)}
-        left, right = (r.take(states[arg.name]) for r, arg in zip(ranks, expr.args, strict=True))
+        left, right = (r.take(states[arg.name]) for r, arg in zip(places, expr.args, strict=True))
         true: NDArray[np.bool_] = _COMPARE[expr.name](left, right) & (np.minimum(left, right) >= 0)
         return true
 
@@ -112,13 +113,13 @@ class Coarse:
         self._compare = _COMPARE[expr.name]
         self._tied = self._compare(*np.ogrid[:step, :step]).mean()
         self.keys = [
-            Key(model.domains[arg.name].number, int(ranks.max()) // step + 2, ranks // step + 1)
-            for arg, ranks in zip(expr.args, _ranks(model, expr), strict=True)
+            Key(model.domains[arg.name].number, int(own.max()) // step + 2, own // step + 1)
+            for arg, own in zip(expr.args, _compared_ranks(model, expr), strict=True)
         ]
 
     @staticmethod
     def suits(model: Model, expr: Expr) -> bool:
-        return bool(_ranks(model, expr))
+        return bool(_compared_ranks(model, expr))
 
     def shares(self, codes: list[Codes]) -> tuple[Values, NDArray[np.bool_]]:
         """The share of each parcel that meets it, and whether that is only a guess."""
@@ -127,22 +128,35 @@ class Coarse:
         return np.where(tied, self._tied, known & self._compare(*codes)), tied
 
 
-def _ranks(model: Model, expr: Expr) -> list[Codes]:
-    """If two columns are compared: each state's place among both's values, or -1 for NULL."""
-    if expr.kind != "operator" or expr.name not in COMPARISONS:
-        return []
-    if any(arg.kind != "column" for arg in expr.args):
-        return []
+def ordering(model: Model, expr: Expr) -> Comparison | None:
+    """A condition as a comparison that a contraction can hold, if it is one."""
+    if expr.name == "<>" or not (places := _compared_ranks(model, expr)):
+        return None
+    left, right = (model.domains[arg.name] for arg in expr.args)
+    if left.column.spans or right.column.spans or not model.can_compare(left.number, right.number):
+        return None
+    return Comparison(left.number, expr.name, right.number, places)
+
+
+def ranks(model: Model, *sides: Expr) -> list[Codes]:
+    """For two columns of one kind: each state's place among both's values, or -1 for NULL."""
 
     def rank() -> list[Codes]:
-        domains = [model.domains[arg.name] for arg in expr.args]
+        domains = [model.domains[side.name] for side in sides]
         keys = [domain.plain_keys() for domain in domains]
         if len({domain.kind for domain in domains}) > 1 or not all(keys):
             return []
         places: dict[Any, int] = {key: n for n, key in enumerate(sorted({*keys[0], *keys[1]}))}
         return [np.array([*map(places.__getitem__, own), -1], np.int32) for own in keys]
 
-    return model.remember(("ranks", *expr.args), [], rank)
+    return model.remember(("ranks", *sides), [], rank)
+
+
+def _compared_ranks(model: Model, expr: Expr) -> list[Codes]:
+    compares = expr.kind == "operator" and expr.name in COMPARISONS
+    return (
+        ranks(model, *expr.args) if compares and all(a.kind == "column" for a in expr.args) else []
+    )
 
 
 def _parts_on(expr: Expr, name: str) -> list[Expr]:

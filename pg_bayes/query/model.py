@@ -3,19 +3,22 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from math import inf
+from functools import partial
+from math import inf, prod
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pg_bayes.engine.comparisons import Comparison
 from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
-from pg_bayes.engine.relation import Allowed
+from pg_bayes.engine.relation import SMALL, Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import DamagedModel, TooLarge
 from pg_bayes.model.calibration import Calibration, Source
 from pg_bayes.model.inference import Inference, Shape
+from pg_bayes.model.restriction import Restriction
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
 from pg_bayes.store.catalog import Table
@@ -70,6 +73,9 @@ class Model:
         self._for_statement: dict[Hashable, Any] = {}
         self.refusals: set[Hashable] = set()
         self.clipped: dict[int, Domain] = {}
+        self._restriction: Restriction | None = None
+        self._restrictions = Memo(partial(Restriction, inference), limit=MAX_VARIANTS)
+        self._totals: dict[Hashable, tuple[Tally, object]] = {}
         self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
         self.shapes: list[Shape] = []  # of this statement's contractions
@@ -118,7 +124,49 @@ class Model:
         self.db.poll()
         self.shapes.append(shape)
         limit = min(MAX_JOINED, self._allowance[0] * JOINED_PER_ITEM)
+        if self._restriction:
+            return self._restriction.tally(shape, allowed, keys, measures, limit)
         return self.inference.plans[shape].tally(allowed, keys, measures, limit)
+
+    def totals(
+        self,
+        shape: Shape,
+        allowed: Mapping[int, Allowed],
+        keys: Sequence[Key],
+        measures: Sequence[Measure],
+    ) -> Tally:
+        """A tally for its sums alone. Many parcels are merged, and without a filter remembered."""
+        parts = [*(key.mapping for key in keys), *(v for m in measures for v in m.vectors.values())]
+        identity = shape, *map(id, parts), *(tuple(m.vectors) for m in measures)
+        lasting = not allowed and not self._restriction
+        if lasting and identity in self._totals:
+            return self._totals[identity][0]
+        tally, sizes = self.tally(shape, allowed, keys, measures), tuple(key.size for key in keys)
+        if len(tally.rows) <= max(SMALL, 4 * prod(sizes)):
+            return tally
+        merged = tally.merged(sizes)
+        if lasting:
+            if len(self._totals) >= MAX_VARIANTS:
+                del self._totals[next(iter(self._totals))]
+            self._totals[identity] = merged, parts  # kept, so that no others get their identities
+        return merged
+
+    def owner(self, number: int) -> tuple["Model", int]:
+        """The model of the table that a column belongs to, and the column's number there."""
+        return self, number
+
+    def can_compare(self, left: int, right: int) -> bool:
+        """Whether `restricted` takes a comparison of two columns."""
+        return True
+
+    def restricted(self, comparisons: frozenset[Comparison]) -> "Model":
+        """This model with only the rows that meet some comparisons.
+
+        It serves for `tally` alone, which must select on the compared columns.
+        """
+        found = copy(self)
+        found._restriction = self._restrictions[comparisons]
+        return found
 
     def variant(self, key: Hashable, make: Callable[[], list[Domain]]) -> "Model":
         """This model with other domains for some columns, and so with its own memory."""

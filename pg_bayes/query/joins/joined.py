@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pg_bayes.engine.comparisons import Comparison
 from pg_bayes.engine.factors import Values
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
@@ -120,6 +121,21 @@ class JoinedModel(Model):
         # Rows that err together have more noise than single ones can, and so a chance below zero.
         chances = None if exact else 1 - values[NOISE] / rows
         return Tally(codes, rows, chances, list(values[SUMS:] / rows))
+
+    def owner(self, number: int) -> tuple[Model, int]:
+        return self.members[number // STRIDE], number % STRIDE
+
+    def can_compare(self, left: int, right: int) -> bool:
+        return left // STRIDE == right // STRIDE and left // STRIDE not in self._nullable
+
+    def restricted(self, comparisons: frozenset[Comparison]) -> Model:
+        found = copy(self)
+        found.members = list(self.members)
+        for member in {c.left // STRIDE for c in comparisons}:
+            own = (c for c in comparisons if c.left // STRIDE == member)
+            local = (replace(c, left=c.left % STRIDE, right=c.right % STRIDE) for c in own)
+            found.members[member] = self.members[member].restricted(frozenset(local))
+        return found
 
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
         """The widest that any member or passage calls for."""

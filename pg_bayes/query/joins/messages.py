@@ -108,7 +108,7 @@ class Contraction:
             if self._bounded and vectors[NOISE].any()
         ]
         extra = noises + [product_measure(squares)] * bool(unsure and factors)
-        tally = model.tally(shape, allowed, keys, measures + extra)
+        tally = (model.tally if unsure else model.totals)(shape, allowed, keys, measures + extra)
         values = np.zeros((SUMS + len(request.vectors), len(tally.rows)))
         means = iter(tally.means)
         for row in values[SUMS:]:
