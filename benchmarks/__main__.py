@@ -22,6 +22,7 @@ PARTS = (
     "hook",
     "scale",
     "replay",
+    "endurance",
 )
 
 

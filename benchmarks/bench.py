@@ -26,13 +26,17 @@ _SETTINGS = {"shared_buffers": "3GB", "max_wal_size": "8GB", "fsync": "off", "Ti
 class Bench:
     def __init__(self, shared: Path, server: Path, keep_models: bool) -> None:
         self.shared = shared
-        self.dsn = start_server(server, _SETTINGS).dsn
+        self.server = server
+        self.dsn = self.start()
         self.training_seconds: dict[tuple[str, str], float] = {}
         self.keep_models = keep_models
         spec = importlib.util.spec_from_file_location("score", shared / "workloads" / "score.py")
         assert spec and spec.loader
         self.scorer: Any = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(self.scorer)
+
+    def start(self) -> str:
+        return start_server(self.server, _SETTINGS).dsn
 
     def database(self, name: str) -> "Bench":
         """The same, on another database of the server."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 from pg_bayes.backend.database import ServerDatabase
@@ -15,8 +15,6 @@ from pg_bayes.query.access import Catalog
 from pg_bayes.query.statement import EXTRAS, check
 from pg_bayes.store import programs
 
-MAX_PROGRAMS = 16
-
 
 class Programs:
     """One backend's programs. They are cached across roles, and each call checks its own role."""
@@ -25,7 +23,6 @@ class Programs:
         self._db = db
         self._catalog = catalog
         self._find = db.prepare(programs.FIND)
-        self._load = lru_cache(MAX_PROGRAMS)(self._read)
 
     def infer(
         self, name: str, query: list[str] | None, given: str
@@ -65,12 +62,12 @@ class Programs:
 
     def _program(self, name: str) -> Program | DynamicProgram:
         self._catalog.refresh()
-        checked = self._catalog.checked
-        if ("program", name) not in checked:
-            checked["program", name] = self._find(name)[0][0]
-        return self._load(name, checked["program", name])
+        checked, key = self._catalog.checked, ("program", name)
+        if key not in checked:
+            checked[key] = self._find(name)[0][0]
+        return self._catalog.cache.get(key, checked[key], partial(self._read, name))
 
-    def _read(self, name: str, compilation: str) -> Program | DynamicProgram:
+    def _read(self, name: str) -> Program | DynamicProgram:
         graph, plan = stored.load(programs.read_parts(self._db, name))
         if not isinstance(graph, Graph):
             return DynamicProgram(graph, poll=self._db.poll)

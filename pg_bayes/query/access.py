@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from pg_bayes.engine.memo import Memo
-from pg_bayes.errors import Forbidden, NoModel, Unanswerable
+from pg_bayes.errors import Error, Forbidden, InvalidInput, NoModel, Unanswerable
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
+from pg_bayes.query.cache import Cache
 from pg_bayes.query.freshness import Changes
 from pg_bayes.query.model import Model
 from pg_bayes.query.quick import Spellings
@@ -21,9 +22,10 @@ from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database, array
 from pg_bayes.store.links import read_links
 
-MAX_MODELS = 16
 CHECK_SECONDS = 1.0
 DEFAULT_MAX_AGE = "1 day"
+DEFAULT_CACHE_SIZE = "512MB"
+_MAX_SETTINGS = 4  # such as time zones, under which one model is kept at a time
 
 Loader = Callable[[int, str], dict[str, bytes] | None]
 
@@ -39,7 +41,8 @@ SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NULL
     pg_catalog.concat_ws('|', {", ".join(f"pg_catalog.current_setting('{s}')" for s in _SETTINGS)},
         pg_catalog.current_schemas(true)) AS settings,
     pg_catalog.current_setting('pg_bayes.max_error', true) AS max_error,
-    pg_catalog.current_setting('pg_bayes.max_age', true) AS max_age
+    pg_catalog.current_setting('pg_bayes.max_age', true) AS max_age,
+    pg_catalog.current_setting('pg_bayes.cache_size', true) AS cache_size
 """
 _RELATION = """
 SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
@@ -52,6 +55,7 @@ SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.rewritt
     $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
 FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
 """
+_BYTES = "SELECT pg_catalog.pg_size_bytes($1)"
 _ROUTINES = "SELECT * FROM bayes.routines($1::pg_catalog.name[], pg_catalog.current_schemas(true))"
 # What the numpy paths take for granted.
 _BUILT_IN = frozenset({"count", "sum", "avg", "=", "<>", "<", "<=", ">", ">=", "+", "-"})
@@ -60,7 +64,7 @@ _SYNTAX = frozenset({"coalesce", "nullif", "greatest", "least", "grouping", "all
 _LASTING = frozenset({"date_trunc", "date_part", "extract", "timezone", "date", "length", "concat"})
 
 
-_spellings = lru_cache(MAX_MODELS)(Spellings)
+_spellings = lru_cache(64)(Spellings)
 
 
 @dataclass
@@ -97,6 +101,11 @@ class Access:
             )
 
 
+class _Loaded(NamedTuple):
+    inference: Inference
+    models: dict[tuple[str, str], Model]  # by the settings and the table's layout
+
+
 class Catalog:
     """One connection's view of the tables, with its cache of models."""
 
@@ -104,8 +113,7 @@ class Catalog:
         self._db = db
         self._loader = loader
         self._queries = Memo(db.prepare)
-        self._inferences: dict[int, tuple[str, Inference]] = {}
-        self._models: dict[tuple[int, str], tuple[str, Model]] = {}
+        self.cache = Cache(self._cache_size)
         self._passing: set[str] = set()
         self._state: tuple[Any, ...] = ()
         self._expiry = 0.0
@@ -120,11 +128,13 @@ class Catalog:
         """Begin a statement: forget what may no longer hold."""
         (state,) = self._queries[_STATE]()
         if state != self._state or state[0] is None or monotonic() > self._expiry:
-            self._state, self._expiry = state, monotonic() + CHECK_SECONDS
-            self.max_error = state[2]
-            self._checked_built_ins = False
             for cache in (self.relations, self.tables, self.links, self.checked):
                 cache.clear()
+            self._state, self._expiry = state, 0.0  # so that a bad setting is refused every time
+            self.cache.trim()
+            self._expiry = monotonic() + CHECK_SECONDS
+            self.max_error = state[2]
+            self._checked_built_ins = False
 
     def require_built_in(self, functions: Iterable[str], operators: Iterable[str]) -> set[str]:
         """Refuse volatile and user-defined functions and operators. Give the aggregates' names."""
@@ -170,16 +180,17 @@ class Catalog:
         if not self._checked_built_ins:
             self.require_built_in((), _BUILT_IN)
             self._checked_built_ins = True
-        if not (inference := self._inference(oid, training)):
+        if not (loaded := self.cache.get(oid, training, partial(self._load, oid, training))):
             if retry:  # it may have been replaced a moment ago
                 return self._access(oid, retry=False)
             raise Forbidden(
                 f"permission denied to load the model of {name}", "Use bn_aqp() in SQL."
             )
-        known, model = self._models.get((oid, settings), ("", None))
-        if not model or known != layout or model.inference is not inference:
-            model = Model(self._db, describe_table(self._db, oid), inference, self._passing)
-            _put(self._models, (oid, settings), (layout, model))
+        if not (model := loaded.models.get((settings, layout))):
+            if len(loaded.models) == _MAX_SETTINGS:
+                del loaded.models[next(iter(loaded.models))]
+            model = Model(self._db, describe_table(self._db, oid), loaded.inference, self._passing)
+            loaded.models[settings, layout] = model
         return Access(
             model,
             frozenset(readable or ()),
@@ -189,17 +200,19 @@ class Catalog:
             tracked,
         )
 
-    def _inference(self, oid: int, training: str) -> Inference | None:
-        known, inference = self._inferences.get(oid, ("", None))
-        if known != training:
-            if (parts := self._loader(oid, training)) is None:
-                return None
-            inference = Inference(load(parts))
-            _put(self._inferences, oid, (training, inference))
-        return inference
+    def _load(self, oid: int, training: str) -> _Loaded | None:
+        parts = self._loader(oid, training)
+        return None if parts is None else _Loaded(Inference(load(parts)), {})
 
-
-def _put(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if cache.pop(key, None) is None and len(cache) >= MAX_MODELS:
-        del cache[next(iter(cache))]
-    cache[key] = value
+    def _cache_size(self) -> int:
+        try:
+            size: int = self._queries[_BYTES](self._state[4] or DEFAULT_CACHE_SIZE)[0][0]
+        except Error as error:
+            if not error.sqlstate.startswith("22"):
+                raise
+            size = -1
+        if size < 0:
+            raise InvalidInput(
+                "the setting pg_bayes.cache_size is no size", "Write it as in 256MB."
+            )
+        return size
