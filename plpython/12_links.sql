@@ -21,3 +21,11 @@ WITH CHECK (bayes.owns(left_table) OR bayes.owns(right_table));
 DROP POLICY IF EXISTS remover ON bayes.links;
 CREATE POLICY remover ON bayes.links FOR DELETE
 USING (bayes.owns(left_table) OR bayes.owns(right_table));
+
+DROP POLICY IF EXISTS reader ON bayes.samples;
+CREATE POLICY reader ON bayes.samples FOR SELECT
+USING (path <@ ARRAY(SELECT m.relation FROM bayes.models m));
+DROP POLICY IF EXISTS writer ON bayes.samples;
+CREATE POLICY writer ON bayes.samples FOR INSERT WITH CHECK (bayes.owns(root));
+DROP POLICY IF EXISTS remover ON bayes.samples;
+CREATE POLICY remover ON bayes.samples FOR DELETE USING (bayes.owns(root));

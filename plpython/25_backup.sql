@@ -31,6 +31,8 @@ BEGIN ATOMIC
     UNION ALL
     SELECT 'link', to_jsonb(l) FROM bayes.links l
     UNION ALL
+    (SELECT 'sample', to_jsonb(s) FROM bayes.samples s ORDER BY s.root, s.number)
+    UNION ALL
     SELECT 'schedule', to_jsonb(s) || jsonb_build_object('options', bayes.options(s.relation))
     FROM bayes.schedules s WHERE bayes.may_count(s.relation);
 END;
@@ -100,6 +102,21 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION bayes.restore_sample(item jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM jsonb_array_elements_text(item -> 'path') t WHERE to_regclass(t) IS NULL) THEN
+        RETURN;
+    END IF;
+    INSERT INTO bayes.samples
+    SELECT part.* FROM jsonb_populate_record(NULL::bayes.samples, item) AS part
+    JOIN bayes.models m USING (relation, training)
+    WHERE part.parent IS NULL
+        OR EXISTS (SELECT FROM bayes.samples p WHERE (p.root, p.number) = (part.root, part.parent))
+    ON CONFLICT DO NOTHING;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION bayes.restore_schedule(item jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -117,6 +134,7 @@ BEGIN
         WHEN 'model' THEN PERFORM bayes.restore_model(NEW.item);
         WHEN 'program' THEN PERFORM bayes.restore_program(NEW.item);
         WHEN 'join', 'link' THEN PERFORM bayes.restore_join(NEW.kind, NEW.item);
+        WHEN 'sample' THEN PERFORM bayes.restore_sample(NEW.item);
         WHEN 'schedule' THEN PERFORM bayes.restore_schedule(NEW.item);
     END CASE;
     RETURN NULL;

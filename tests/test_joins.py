@@ -247,8 +247,87 @@ def test_a_dependence_that_a_link_cannot_see_gives_no_wrong_answer(db, dsn, size
         f"SELECT count(*) {join} WHERE web AND vip AND returned",
         f"SELECT avg(returned::int) {join} WHERE web AND vip",
     ):
-        assert same_rows(values(aqp(db, query)), truth(db, query)), query
+        ((true,),) = truth(db, query)
+        ((found,),) = values(aqp(db, query))
+        assert float(found) == pytest.approx(float(true), rel=0.1), query
+        (row,) = aqp(db, query, float("inf"))
+        ((low, high),) = (row["_bounds"] or {"exact": (true, true)}).values()
+        assert float(low) <= float(true) <= float(high), query
     for query in (f"SELECT sum(later) {join}", f"SELECT count(*) {join} WHERE web AND vip"):
         (row,), ((true,),) = aqp(db, query, None, False), truth(db, query)
         ((low, high),) = row["_bounds"].values()
         assert low <= true <= high
+
+
+# Planted: a many-valued column, values within a bin, three columns, two dimensions, and a chain.
+PLANTED = """
+SELECT setseed(0.6);
+CREATE TABLE land AS SELECT n AS id, n % 4 AS zone FROM generate_series(0, 499) n;
+CREATE TABLE person AS SELECT n AS id, (random() * 520)::int AS land, n % 2 AS segment,
+    (random() < 0.3)::int AS vip, (random() * 199)::int AS score, (random() * 9)::int AS age
+    FROM generate_series(1, {people}) n;
+CREATE TABLE item AS SELECT n AS id, n % 2 AS kind, (random() * 99)::int AS weight
+    FROM generate_series(1, 8000) n;
+CREATE TABLE sale AS SELECT CASE WHEN n % 20 > 0 THEN id END AS person, web,
+    2 * (random() * 3998)::int + 2 - CASE WHEN random() < 0.3 THEN segment ELSE n % 2 END AS item,
+    (web + segment + (random() < 0.4)::int) % 2 AS back, score + (random() * 9)::int AS later,
+    (land % 4 = 0 AND random() < 0.2 OR random() < 0.5)::int AS premium,
+    1 + (random() * 9)::int + vip AS units, (random() * 19)::int AS day,
+    exp(random() * 6)::numeric(5, 2) AS price
+    FROM (SELECT n, 1 + (random() * ({people} - 1))::int AS id, random()::int AS web
+        FROM generate_series(1, 5 * {people}) n) AS drawn JOIN person USING (id);
+ANALYZE;
+"""
+PLANTED_JOINS = ["sale.person=person.id", "sale.item=item.id", "person.land=land.id"]
+TOPS = {
+    "sale": {"web": 1, "back": 1, "premium": 1, "later": 208, "units": 11, "day": 19, "price": 400},
+    "person": {"segment": 1, "vip": 1, "score": 199, "age": 9, "land % 4": 3},
+    "item": {"kind": 1, "weight": 99},
+    "land": {"zone": 3},
+}
+
+
+def planted_join(draw):
+    pick = draw.choice
+    person = f"{pick(['', '', 'LEFT'])} JOIN person p ON p.id = person"
+    item, land = "JOIN item i ON i.id = item", "JOIN land l ON l.id = land"
+    exists = f"{pick(['', 'NOT'])} EXISTS (SELECT FROM item i WHERE i.id = item AND kind = 1)"
+    source, tables, conditions = pick(
+        [
+            (person, ["person"], []),
+            (person, ["person"], [pick(["later > score + 2", "true", exists])]),
+            (f"{person} {item}", ["person", "item"], []),
+            (f"{person} {land}", ["person", "land"], []),
+        ]
+    )
+    tops = {name: top for table in ("sale", *tables) for name, top in TOPS[table].items()}
+    for table in draw.sample(["sale", "sale", *tables], pick([1, 2, 3])):
+        name = pick(list(TOPS[table]))
+        test = "=" if tops[name] < 4 else pick(["<=", ">="])
+        conditions.append(f"{name} {test} {draw.randint(0, tops[name])}")
+    key = pick([None, pick([name for name, top in tops.items() if top < 20])])
+    measure = pick(["count(*)", "sum({})", "avg({})"]).format(pick(list(tops)))
+    rest = f"WHERE {' AND '.join(conditions)}" + " GROUP BY 1" * bool(key)
+    return f"SELECT {key or 0} AS g, {measure} AS v FROM sale {source} {rest}"
+
+
+def test_bounds_hold_on_drawn_joins_with_planted_dependences(db, dsn):
+    scale = int(os.environ.get("PG_BAYES_TEST_SCALE", "1"))
+    db.execute(PLANTED.format(people=20000 * scale))
+    with pg_bayes.connect(dsn) as client:
+        client.train(list(TOPS), max_size="30kB", joins=PLANTED_JOINS)
+    draw, count, held, accepted = random.Random(scale), 80 * scale, [], []
+    for _ in range(count):
+        query = planted_join(draw)
+        true = {group: float(value) for group, value in truth(db, query) if value is not None}
+        rows = [row for row in modelled(db, query) if row["g"] in true and row["v"] is not None]
+        for row in rows:
+            low, high = map(float, row["_bounds"]["v"])
+            held.append(low - 1e-9 <= true[row["g"]] <= high + 1e-9)
+        if (rows := aqp(db, query)) and rows[0]["_source"] == "model":
+            found = {row["g"]: float(row["v"] or 0) for row in rows}
+            wrong = sum(abs(found.get(g, 0) - true.get(g, 0)) for g in found | true)
+            accepted.append(wrong / (sum(true.values()) or 1))
+    assert np.mean(held) >= 0.95
+    assert len(accepted) > count / 3
+    assert max(accepted) < 0.1

@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
+from answers import aqp
 from commands import fail, succeed
 from learning import model_counts, network_of, true_counts
 from psycopg.conninfo import make_conninfo
 
 import pg_bayes
 from pg_bayes.client.database import ClientDatabase
-from pg_bayes.errors import InvalidInput
+from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.learn import fit
 from pg_bayes.model.format import load
+from pg_bayes.model.inference import Inference
 from pg_bayes.store.links import ALONE, read_links
+from pg_bayes.store.samples import read_drawn, read_parts
 
 # An order's lines ship soon after it, and share its colour. Nothing else is tied.
 SHOP = """
@@ -54,6 +57,10 @@ def shop(db, client, large):
 def links_of(db, table):
     (oid,) = db.execute("SELECT %s::regclass::oid", [table]).fetchone()
     return read_links(ClientDatabase(db), oid)
+
+
+def sampled(db):
+    return [path for (path,) in db.execute("SELECT path::text FROM bayes.samples ORDER BY number")]
 
 
 def stored(db, table):
@@ -175,7 +182,7 @@ def test_a_link_has_the_size_the_bridge_and_what_is_left(db, shop):
     before = "SELECT 3 * count(*) FROM orders WHERE placed < %s::date"
     assert counts[:, :5].sum() == db.execute(before, [firsts[5]]).fetchone()[0]
     # Three colours that determine each other have a mean square contingency of 2.
-    assert link.bias == link.biases[3, 3] == pytest.approx(2, rel=0.1)
+    assert link.biases[3, 3] == pytest.approx(2, rel=0.1)
     assert list(link.biases) == [(3, 3)]
 
 
@@ -189,7 +196,7 @@ def test_independent_tables_have_no_bridge_and_no_bias(db, client, large):
     """)
     client.train(["a", "b"], max_size="40kB", joins=["a.k,j=b.k,j"])
     (link,) = links_of(db, "a")
-    assert link[4:7] == (900_000, 0, None)
+    assert link[4:] == (900_000, None, {})
 
 
 def test_uneven_matches_count_as_bias(db, client, large):
@@ -212,7 +219,7 @@ def test_a_link_follows_retraining_and_goes_with_a_model(db, client, shop):
     assert links_of(db, "orders") == []
     db.execute("UPDATE lines SET order_id = -order_id - 5")
     client.train("lines", max_size="60kB")
-    assert [link[4:7] for link in links_of(db, "orders")] == [(0, 0, None)]
+    assert [link[4:] for link in links_of(db, "orders")] == [(0, None, {})]
     db.execute("DROP TABLE lines")
     assert not db.execute("SELECT FROM bayes.links UNION ALL SELECT FROM bayes.joins").rowcount
 
@@ -239,7 +246,6 @@ def test_malformed_links_are_passed_over(db, shop):
     not_numbers = np.full(1, np.nan, "<f4").tobytes().hex()
     for change in (
         "rows = 'NaN'",
-        "bias = -1",
         "left_columns = '{{order_id}}'",
         "right_columns = '{id,NULL}'",
         "bridge = bridge[:5]",
@@ -261,6 +267,74 @@ def test_malformed_links_are_passed_over(db, shop):
     assert len(links_of(db, "orders")) == 1
 
 
+CHAIN = """
+CREATE TABLE regions AS SELECT n AS id, n % 3 AS zone FROM generate_series(0, 9) AS n;
+CREATE TABLE visits AS SELECT n % 10 AS region FROM generate_series(1, 50) AS n
+"""
+PATHS = ["{lines}", "{lines,orders}", "{lines,orders,regions}"]
+
+
+def test_a_sample_follows_unique_keys_and_needs_each_table_on_the_way(db, dsn, client, shop):
+    db.execute(CHAIN)
+    joins = ["regions.id=orders.region", "visits.region=orders.region"]
+    client.train(["regions", "visits"], joins=joins)
+    db.execute("DELETE FROM bayes.samples WHERE root <> 'lines'::regclass")
+    assert sampled(db) == PATHS
+    role = f"analyst_{db.info.dbname}"
+    db.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON lines, orders, regions TO {role}")
+    with pg_bayes.connect(make_conninfo(dsn, user=role)) as analyst:
+        assert sampled(analyst.connection) == PATHS
+        assert not analyst.connection.execute("DELETE FROM bayes.samples").rowcount
+        with pytest.raises(Exception, match="row-level security"):
+            analyst.connection.execute("INSERT INTO bayes.samples TABLE bayes.samples")
+        db.execute(f"REVOKE SELECT ON orders FROM {role}; GRANT SELECT (id) ON orders TO {role}")
+        assert sampled(analyst.connection) == PATHS[:1]
+    client.drop("orders")
+    assert sampled(db) == PATHS[:1]
+
+
+def test_a_sample_has_the_states_of_every_kind_of_column(db, client):
+    db.execute("""
+        CREATE TABLE d AS SELECT n AS id, n % 2 = 0 AS even FROM generate_series(0, 1999) AS n;
+        CREATE TABLE t AS SELECT n % 2100 AS id, nullif(n % 7, 0)::text AS word, NULL::int AS void,
+            CASE n % 500 WHEN 0 THEN 'NaN' ELSE nullif(n % 900, 1) / 8.0 - 9 END AS amount,
+            date '2020-01-01' + n % 300 AS day, random() AS x FROM generate_series(1, 20000) AS n
+    """)
+    client.train(["t", "d"], max_size="60kB", joins=["t.id=d.id"])
+    ours, root = ClientDatabase(db), db.execute("SELECT 't'::regclass::oid").fetchone()[0]
+    networks = stored(db, "t"), stored(db, "d")
+    parts = [(part, number, networks[number]) for part, number in read_parts(ours, root).items()]
+    rows, matches = read_drawn(ours, root, parts)
+    for number, states in enumerate(rows.states):  # so small a table is sampled whole
+        assert np.array_equal(np.bincount(states), Inference(networks[0]).totals(number))
+    assert [(matches.matched.sum(),)] == db.execute(
+        "SELECT count(*) FROM t JOIN d USING (id)"
+    ).fetchall()
+
+
+def test_a_malformed_sample_is_passed_over(db, dsn, shop):
+    query = (
+        "SELECT count(*) FROM lines JOIN orders ON id = order_id WHERE region < 5 AND quantity > 9"
+    )
+    assert aqp(db, query)[0]["_source"] == "model"
+    for states in ("substr(states, 2)", "''", "decode(repeat('ff', length(states)), 'hex')"):
+        with pg_bayes.connect(dsn) as client, client.connection.transaction(force_rollback=True):
+            client.connection.execute(f"UPDATE bayes.samples SET states = {states}")
+            assert client.query(query)[0]["_source"] == "exact"
+
+
+def test_a_training_that_fails_midway_leaves_no_link_missing(db, client, shop):
+    db.execute("CREATE TABLE closed (n int)")
+    first, second, _ = client.trainings(["orders", "closed", "lines"], max_size="60kB")
+    first[1](lambda *_: None)
+    assert links_of(db, "orders") == []
+    db.execute("DROP TABLE closed")
+    with pytest.raises(Error):
+        second[1](lambda *_: None)
+    assert len(links_of(db, "orders")) == 1
+    assert sampled(db) == PATHS[:2]
+
+
 def test_a_backup_keeps_links_and_joins(db, shop):
     (before,) = links_of(db, "orders")
     db.execute("SET search_path = ''")  # as pg_dump does
@@ -268,8 +342,9 @@ def test_a_backup_keeps_links_and_joins(db, shop):
     db.execute("DELETE FROM bayes.models; DELETE FROM bayes.joins")
     db.execute("INSERT INTO bayes.backup TABLE dump")
     (after,) = links_of(db, "orders")
-    assert (after[:6], after.biases) == (before[:6], before.biases)
+    assert (after[:5], after.biases) == (before[:5], before.biases)
     assert np.array_equal(after.bridge.counts, before.bridge.counts)
     assert db.execute("TABLE bayes.joins").rowcount == 1
+    assert sampled(db) == ["{lines}", "{lines,orders}"]
     db.execute("DROP TABLE lines; INSERT INTO bayes.backup TABLE dump")
     assert links_of(db, "orders") == []

@@ -1,27 +1,31 @@
 """One training from start to end: read the table in one snapshot, then store its model."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from time import perf_counter
+from typing import TypeVar
 
 from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.learn.audit import require_intact
 from pg_bayes.learn.calibrate import calibrate
 from pg_bayes.learn.extend import Outgrown
 from pg_bayes.learn.joins import key_columns, known_joins, spell_join
-from pg_bayes.learn.link import measure_link
+from pg_bayes.learn.link import measure_link, unlinked_joins
 from pg_bayes.learn.refresh import refresh
+from pg_bayes.learn.sample import Sampler
 from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.train import Options, learn
 from pg_bayes.model.format import dump
 from pg_bayes.model.network import Network
-from pg_bayes.store import links, models, runs
+from pg_bayes.store import links, models, runs, samples
 from pg_bayes.store.catalog import Table, describe_table
 from pg_bayes.store.database import Database
 from pg_bayes.store.footprints import Footprint, counters, take_footprint
 from pg_bayes.store.links import Join
 from pg_bayes.store.runs import Run
+
+T = TypeVar("T")
 
 _SETTINGS = {
     "search_path": "pg_catalog, pg_temp",
@@ -99,13 +103,18 @@ def train(
 ) -> Trained:
     """Learn a table's model, put it in the place of the one before, and measure its joins.
 
-    Joins with the tables that are to be trained `later` are left for then.
+    Joins with the tables that are to be trained `later` are left for then, or until one fails.
     """
-    table = check_trainable(db, oid)
-    run = Run(table.name, "train", "requested")
-    with runs.turn(db, oid, wait=True), recorded(db, oid, run):
-        draft, left_out = learn_anew(db, table, options, progress)
-        publish(db, draft, run, progress, later)
+    try:
+        table = check_trainable(db, oid)
+        run = Run(table.name, "train", "requested")
+        with runs.turn(db, oid, wait=True), recorded(db, oid, run):
+            draft, left_out = learn_anew(db, table, options, progress)
+            publish(db, draft, run, progress, later)
+    except Error:
+        with suppress(Error):  # the first failure is the one to tell
+            _measure_joins(db, [oid, *later], (), progress)
+        raise
     names = [spell_join(db, join) for join in draft.joins]
     return Trained(models.list_models(db, oid)[0], left_out, draft.network.exact, names)
 
@@ -171,10 +180,7 @@ def publish(
     with pinned(db):
         models.save(db, draft.table, draft.network, draft.parts, asdict(draft.options), draft.seen)
         runs.end(db, draft.table.oid, run)
-    due = [join for join in draft.joins if join.left not in later and join.right not in later]
-    for number, join in enumerate(due):
-        progress("measuring its joins", number / len(due))
-        _link(db, join)
+    _measure_joins(db, [draft.table.oid], later, progress)
 
 
 @contextmanager
@@ -200,18 +206,35 @@ def _reading(db: Database, table: Table, options: Options) -> Iterator[Draft]:
         yield Draft(describe_table(db, table.oid), options, seen, joins)
 
 
-def _link(db: Database, join: Join) -> None:
+def _measure_joins(
+    db: Database, oids: Sequence[int], later: Collection[int], progress: Progress
+) -> None:
+    """Measure the links that some tables lack, and draw the samples that they are in."""
+    joins = dict.fromkeys(join for oid in oids for join in _read(db, unlinked_joins, db, oid) or ())
+    due = [join for join in joins if join.left not in later and join.right not in later]
+    for number, join in enumerate(due):
+        progress("measuring its joins", number / len(due))
+        if measured := _read(db, measure_link, db, join):
+            with pinned(db):
+                links.save_link(db, *measured)
+    sampler = Sampler(db, later)
+    roots = _read(db, sampler.roots, oids) or []
+    for number, root in enumerate(roots):
+        progress("sampling its joins", number / len(roots))
+        if drawn := _read(db, sampler.draw, root):
+            with pinned(db):
+                samples.save_sample(db, drawn)
+
+
+def _read(db: Database, work: Callable[..., T], *arguments: object) -> T | None:
     try:
         with pinned(db, snapshot=True):
             _configure(db, {"jit": "off", "work_mem": "64MB"})
-            measured = measure_link(db, join)
+            return work(*arguments)
     except Error as failure:
         if failure.sqlstate not in _UNREADABLE:
             raise
-        return
-    if measured:
-        with pinned(db):
-            links.save_link(db, *measured)
+        return None
 
 
 def _configure(db: Database, settings: dict[str, str]) -> None:

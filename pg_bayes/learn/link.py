@@ -1,24 +1,14 @@
-"""Measure what two models cannot tell of their join: its size, and a sample of its rows."""
+"""Measure what two models cannot tell of their join: its size, and what ties their columns."""
 
-from dataclasses import replace
 from functools import partial
 from math import sqrt
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from pg_bayes.engine.factors import Codes
-from pg_bayes.engine.tree import Key
-from pg_bayes.learn.attributes import find_attribute
 from pg_bayes.learn.dependence import Observed, count_bridge, find_dependence, level_within
-from pg_bayes.learn.keys import Transfer
-from pg_bayes.model.column import ORDERED
-from pg_bayes.model.format import load
-from pg_bayes.model.inference import Inference
-from pg_bayes.model.network import Network, View
-from pg_bayes.store import links, models
-from pg_bayes.store.catalog import Table, describe_table
-from pg_bayes.store.database import Database, array, identifier, literal
+from pg_bayes.learn.joins import known_joins
+from pg_bayes.learn.sides import Reader, Side, find_side
+from pg_bayes.model.network import View
+from pg_bayes.store import links
+from pg_bayes.store.database import Database, identifier
 from pg_bayes.store.links import MAX_BINS, MAX_COLUMNS, Join, Link
 
 SAMPLE_ROWS = 250_000
@@ -27,13 +17,10 @@ _SAMPLE_CODES = 2**24  # rows times columns
 _MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample from
 
 
-class _Side(NamedTuple):
-    table: Table
-    network: Network
-    inference: Inference
-    training: str
-    keys: tuple[str, ...]
-    intact: list[str]  # the modelled columns that are as they were
+def unlinked_joins(db: Database, oid: int) -> list[Join]:
+    """A table's joins that have no link. The search_path must be pg_catalog."""
+    linked = {Join(*link[:4]) for link in links.read_links(db, oid)}
+    return [join for join in known_joins(db, oid) if join not in linked]
 
 
 def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | None:
@@ -41,7 +28,10 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
 
     The transaction needs the settings that `learn.train.learn` does.
     """
-    left, right = _side(db, join.left, join.left_columns), _side(db, join.right, join.right_columns)
+    left, right = (
+        find_side(db, join.left, join.left_columns),
+        find_side(db, join.right, join.right_columns),
+    )
     if left is None or right is None or (left.network.exact and right.network.exact):
         return None
     rows, *most = _size(db, left, right)
@@ -52,34 +42,24 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
         bridge, biases = find_dependence(found[: len(ours)], found[len(ours) :], rows)
     if bridge and rows > SAMPLE_ROWS:
         # Its noise would be in every answer, and two columns cost little to read from more rows.
-        ends = [_Reader(left, bridge.left, "l"), _Reader(right, bridge.right, "r")]
-        one, other = sample(ends, _BRIDGE_ROWS[all(end.ordered for end in ends)])
+        ends = [Reader(left, bridge.left, "l"), Reader(right, bridge.right, "r")]
+        one, other = sample(ends, _BRIDGE_ROWS[all(end.binned for end in ends)])
         bridge = count_bridge(one, other, rows)
-    link = Link(*join, rows, max(biases.values(), default=0.0), bridge, biases)
+    link = Link(*join, rows, bridge, biases)
     return link, (left.training, right.training)
 
 
-def _side(db: Database, oid: int, keys: tuple[str, ...]) -> _Side | None:
-    for training, intact in links.readable_model(db, oid):
-        if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
-            network = load(parts)
-            if set(keys) <= set(network.names):
-                table = describe_table(db, oid)
-                return _Side(table, network, Inference(network), training, keys, intact)
-    return None
-
-
-def _condition(left: _Side, right: _Side) -> str:
+def _condition(left: Side, right: Side) -> str:
     pairs = zip(map(identifier, left.keys), map(identifier, right.keys), strict=True)
     return " AND ".join(f"l.{ours} = r.{theirs}" for ours, theirs in pairs)
 
 
-def _key_counts(side: _Side) -> str:
+def _key_counts(side: Side) -> str:
     keys = ", ".join(map(identifier, side.keys))
     return f"(SELECT count(*), {keys} FROM {side.table.sql} GROUP BY {keys})"
 
 
-def _size(db: Database, left: _Side, right: _Side) -> tuple[float, ...]:
+def _size(db: Database, left: Side, right: Side) -> tuple[float, ...]:
     """The join's rows, without making them, and the most that share a key on each side."""
     numbers = range(len(left.keys))
     ours, theirs = _key_counts(left), _key_counts(right)
@@ -93,11 +73,11 @@ def _size(db: Database, left: _Side, right: _Side) -> tuple[float, ...]:
 
 def _sample(
     db: Database,
-    left: _Side,
-    right: _Side,
+    left: Side,
+    right: Side,
     rows: float,
     most: list[float],
-    readers: list["_Reader"],
+    readers: list[Reader],
     size: int,
 ) -> list[Observed]:
     if not readers:
@@ -124,51 +104,12 @@ def _sample(
     return [reader.observe(found) for reader, found in zip(readers, gathered, strict=True)]
 
 
-def _readers(side: _Side, alias: str) -> list["_Reader"]:
-    readers: list[_Reader] = []
+def _readers(side: Side, alias: str) -> list[Reader]:
+    readers: list[Reader] = []
     for number, name in enumerate(side.network.names):
         if name in side.intact and name not in side.keys and len(readers) < MAX_COLUMNS:
             column = side.network.columns[number]
             level = level_within(column, MAX_BINS)
             if 1 < column.bins(level) <= MAX_BINS:
-                readers.append(_Reader(side, View(number, level), alias))
+                readers.append(Reader(side, View(number, level), alias))
     return readers
-
-
-class _Reader:
-    """Brings one column of the joined rows into the bins of a view."""
-
-    def __init__(self, side: _Side, view: View, alias: str) -> None:
-        self._inference, self._view = side.inference, view
-        self._column = column = side.network.columns[view.column]
-        self._bins = column.coarsen(column.finest, view.level)
-        name = side.network.names[view.column]
-        self.name, self.source = f"{alias}{view.column}", f"{alias}.{identifier(name)}"
-        self._attribute = replace(find_attribute(side.table, name), name=self.name)
-        self.ordered = self._attribute.kind in ORDERED
-        self._transfer = Transfer(self._attribute, max(map(len, column.values)))
-
-    def select(self) -> str:
-        """An aggregate that gathers the column."""
-        if not self.ordered:
-            return self._transfer.select()
-        values, kind = self._column.values, self._attribute.base_type
-        firsts = np.flatnonzero(np.diff(self._bins[: len(values)])) + 1
-        bounds = f"{literal(array(values[state] for state in firsts))}::{kind}[]"
-        found = f"coalesce(width_bucket({self.name}::{kind}, {bounds}), {self._bins[-1]})"
-        return f"string_agg(int2send({found}::int2), '')"
-
-    def observe(self, gathered: Any) -> Observed:
-        column = self._column
-        tally = self._inference.tally({}, [Key(self._view.column, column.size)])
-        rows = np.bincount(self._bins[tally.keys[0]], tally.rows, column.bins(self._view.level))
-        return Observed(self._view, column, self._codes(gathered), rows / rows.sum())
-
-    def _codes(self, gathered: Any) -> Codes:
-        if self.ordered:
-            return np.frombuffer(gathered, ">i2").astype(np.intp)
-        # The last value is the span or the rarest, and takes any text that the model lacks.
-        states = {value: state for state, value in enumerate(self._column.values)}
-        texts, codes = self._transfer.decode(gathered)
-        found = [states.get(text, len(states) - 1) for text in texts]
-        return self._bins[[*found, -1]].take(codes)

@@ -14,6 +14,7 @@ from pg_bayes.query.filters import alternatives
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import LINEAR, SPREADS, Aggregate, Question
+from pg_bayes.query.witness import Testimony
 
 _COUNT_ALL = (Aggregate("count"),)
 
@@ -27,8 +28,22 @@ class Grouping(NamedTuple):
 
 
 def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
-    """Work out the aggregates. Those over the same columns share a contraction."""
+    """Work out the aggregates, and hold them to a sample if the model has need of one."""
     model = clipped(model, question)
+    if not (witness := model.witness(question) if bounded else None):
+        return _estimate(model, question, keys, bounded)
+    found, seen = (_estimate(m, question, keys, True) for m in (witness.checked, witness.sample))
+    testimony = Testimony(found.groups, seen.groups, witness.weight)
+    found.groups.sizes = testimony.sizes
+    for number, (own, other) in enumerate(zip(found.aggregates, seen.aggregates, strict=True)):
+        assert isinstance(own, Estimate) and isinstance(other, Estimate)
+        averages = question.aggregates[number].function == "avg"
+        found.aggregates[number] = testimony.widen(own, other, averages)
+    return found
+
+
+def _estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
+    """Aggregates over the same columns share a contraction."""
     expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
     batches: dict[frozenset[int], list[Measure]] = {}
     for expansion in expansions:

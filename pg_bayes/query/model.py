@@ -20,6 +20,7 @@ from pg_bayes.model.calibration import Calibration, Source
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.restriction import Restriction
 from pg_bayes.query.domain import Domain
+from pg_bayes.query.question import Question
 from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, identifier
@@ -57,6 +58,14 @@ class Classes(NamedTuple):
     numbers: Codes  # for each row
     examples: Codes  # for each class, a row
     labels: list[str]  # for each class, JSON
+
+
+class Witness(NamedTuple):
+    """Two models to ask the same: one whose bounds count on being checked, and a sample."""
+
+    checked: "Model"
+    sample: "Model"
+    weight: float  # the rows that a sampled one stands for
 
 
 class Model:
@@ -102,6 +111,10 @@ class Model:
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
         """Half the width of each group's interval."""
         return self.calibration.widths(kind, sources, noise, rows)
+
+    def witness(self, question: Question) -> Witness | None:
+        """What checks the answer to a question, if it needs that and can have it."""
+        return None
 
     def spend(self, count: int, items: str) -> None:
         """Account for groups or values that go through the server one by one."""

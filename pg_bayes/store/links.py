@@ -1,7 +1,6 @@
 """What is stored about joins: those that were declared, and what was measured on them."""
 
 from collections.abc import Mapping, Sequence
-from math import inf
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ _MAX_ROWS = 1e30
 # The foreign keys of bayes.links remove a link with the models that it was measured on.
 _READ = f"""
 SELECT left_table::pg_catalog.int8 AS left_oid, right_table::pg_catalog.int8 AS right_oid,
-    left_columns, right_columns, rows, bias, biases, bridge,
+    left_columns, right_columns, rows, biases, bridge,
     CASE WHEN pg_catalog.octet_length(counts) OPERATOR(pg_catalog.<=) {4 * MAX_BINS**2}
         THEN counts END AS counts
 FROM bayes.links
@@ -66,10 +65,9 @@ class Link(NamedTuple):
     left_columns: tuple[str, ...]
     right_columns: tuple[str, ...]
     rows: float  # the true size of the unfiltered inner join
-    bias: float  # the squared relative error to allow for dependence that the bridge lacks
     bridge: Bridge | None
-    # `bias` is the largest of these. A query need only allow for those of its own columns: by the
-    # numbers of a left and a right column, or of one with ALONE if its values differ in matches.
+    # The squared relative error from dependence that the bridge lacks: by the numbers of a left
+    # and a right column, or of one with ALONE if its values differ in matches.
     biases: Mapping[tuple[int, int], float] = MappingProxyType({})
 
 
@@ -79,18 +77,17 @@ def read_links(db: Database, oid: int) -> list[Link]:
     A malformed one is passed over, or its writer could spoil every join of the other table.
     """
     links = []
-    for left, right, ours, theirs, rows, bias, triples, views, counts in db.rows(_READ, str(oid)):
+    for left, right, ours, theirs, rows, triples, views, counts in db.rows(_READ, str(oid)):
         bridge = None if views is None else _bridge(views, counts)
         if (
             _all_of(str, ours)
             and _all_of(str, theirs)
             and len(ours) == len(theirs) > 0
             and 0 <= rows < _MAX_ROWS
-            and 0 <= bias < inf
             and (biases := _biases(triples)) is not None
             and (views is None or bridge is not None)
         ):
-            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bias, bridge, biases))
+            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bridge, biases))
     return links
 
 
@@ -104,24 +101,24 @@ def save_link(db: Database, link: Link, trainings: tuple[str, str]) -> None:
     db.rows(
         "INSERT INTO bayes.links"
         " SELECT l.relation, $2::text[], r.relation, $4::text[], l.training, r.training,"
-        " $7::float8, $8::float8, $9::int[], decode($10::text, 'hex'), $11::float8[]"
+        " $7::float8, $8::int[], decode($9::text, 'hex'), $10::float8[]"
         " FROM bayes.models l, bayes.models r WHERE l.relation = $1::oid AND r.relation = $3::oid"
         " AND l.training = $5::uuid AND r.training = $6::uuid ON CONFLICT DO NOTHING",
         *_parameters(Join(*link[:4])),
         *trainings,
         repr(float(link.rows)),
-        repr(float(link.bias)),
         views,
         None if counts is None else counts.hex(),
         array(str(number) for pair, bias in link.biases.items() for number in (*pair, bias)),
     )
 
 
-def readable_model(db: Database, oid: int) -> list[tuple[str, list[str]]]:
-    """If this role may read a table's model: its training, and the columns that still hold."""
+def readable_model(db: Database, oid: int) -> list[tuple[str, list[str], int]]:
+    """If this role may read a table's model: its training, intact columns and greatest size."""
     return db.rows(
-        "SELECT training::text, bayes.intact_columns(m) FROM bayes.models m"
-        " WHERE relation = $1::oid",
+        "SELECT training::text, bayes.intact_columns(m),"
+        " CASE WHEN options ->> 'max_size' ~ '^[0-9]{1,18}$' THEN (options ->> 'max_size')::int8"
+        " ELSE 0 END AS max_size FROM bayes.models m WHERE relation = $1::oid",
         str(oid),
     )
 

@@ -18,15 +18,18 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
-from pg_bayes.query.joins.routes import Route, Router
+from pg_bayes.query.joins.routes import UNKNOWN_BIAS, Route, Router
+from pg_bayes.query.joins.sampled import STRIDE, Sample, SampledJoin, find_sample
 from pg_bayes.query.joins.tree import Branch, Column
-from pg_bayes.query.model import Model
+from pg_bayes.query.model import Model, Witness
+from pg_bayes.query.question import LINEAR, Question
 from pg_bayes.query.syntax import columns
 from pg_bayes.store.links import Link
 
 T = TypeVar("T")
 
-STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns
+# Standard errors of a sample. Sums are skewed, and the rows of rare groups few.
+_DEVIATIONS = 2.2
 
 
 class _Doubt(NamedTuple):
@@ -55,6 +58,9 @@ class JoinedModel(Model):
         self._index(root)
         self._sizes: dict[int, int] = {}
         self._doubts: dict[Shape, _Doubt] = {}
+        self._samples: list[Sample] = []  # one, once it is found; variants share the list
+        self._checker: SampledJoin | None = None  # that this copy's answers are held to
+        self._is_sample = False  # whether this copy answers from that instead
 
     def begin(self, thrifty: bool = False) -> None:
         super().begin(thrifty)
@@ -77,7 +83,20 @@ class JoinedModel(Model):
             },
         )
 
+    def witness(self, question: Question) -> Witness | None:
+        if any(a.function not in LINEAR or a.distinct for a in question.aggregates):
+            return None
+        routes = self.routes(frozenset(self.domains[n].number for n in question.columns())).values()
+        if all(route.bias < UNKNOWN_BIAS for route in routes) or not (found := self._sampled()):
+            return None
+        checked, sample = copy(self), copy(self)
+        checked._checker = sample._checker = found
+        sample._is_sample, sample._groups = True, [0]
+        return Witness(checked, sample, found.weight)
+
     def knows_each_row(self, columns: frozenset[int]) -> bool:
+        if self._checker:
+            return False
         wanted = columns.union(*(self._needs(*pair) for pair in self._branches.values()))
         return all(
             model.knows_each_row(frozenset(n % STRIDE for n in wanted if n // STRIDE == member))
@@ -91,6 +110,8 @@ class JoinedModel(Model):
         keys: Sequence[Key],
         measures: Sequence[Measure],
     ) -> Tally:
+        if self._checker and self._is_sample:
+            return self._checker.tally(allowed, keys, measures)
         requests = {
             member: Request(
                 model,
@@ -138,14 +159,32 @@ class JoinedModel(Model):
         return found
 
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
-        """The widest that any member or passage calls for."""
+        """The widest that any member or passage calls for, or else what a sample leaves open."""
+        if self._checker and self._is_sample:
+            return _sampling_widths(noise, rows, self._checker.weight)
         found = [self._doubts[shape] for shape, _ in sources]
         bias = max((doubt.bias for doubt in found), default=0.0)
-        rows = rows / min((doubt.together for doubt in found), default=1.0)
-        widths: Values = DEFAULT_FACTOR * np.sqrt(noise * (1 + bias * rows))
+        together = min((doubt.together for doubt in found), default=1.0)
+        widths: Values = DEFAULT_FACTOR * np.sqrt(noise * (1 + bias * rows / together))
+        if self._checker:  # which sees every kind of error, where it has rows
+            open_ = _sampling_widths(noise / together, rows, self._checker.weight)
+            return np.minimum(widths, open_)
         for model, source in (pair for doubt in found for pair in doubt.sources):
-            widths = np.maximum(widths, model.widths(kind, [source], noise, rows))
+            widths = np.maximum(widths, model.widths(kind, [source], noise, rows / together))
         return widths
+
+    def _sampled(self) -> SampledJoin | None:
+        # That there is none is not remembered, as training stores it after the models.
+        if not self._samples and (found := find_sample(self.members, self.root)):
+            self._samples.append(found)
+        if not self._samples:
+            return None
+
+        def join() -> SampledJoin:
+            options = {member: self._options(member) for member in self._branches}
+            return SampledJoin(self._samples[0], self.members, self.root, options)
+
+        return self.remember("sampled", [b.condition for _, b in self._branches.values()], join)
 
     def _index(self, branch: Branch) -> None:
         for child in branch.children:
@@ -182,6 +221,13 @@ class JoinedModel(Model):
         domain.name, domain.number = name, member * STRIDE + domain.number
         self._sizes[domain.number] = domain.size
         return domain
+
+
+def _sampling_widths(squares: Values, rows: Values, weight: float) -> Values:
+    """For totals from a sample. One with few rows may also have missed a couple."""
+    missed = 2 * weight / np.maximum(rows, 1e-9)
+    widths: Values = _DEVIATIONS * np.sqrt(squares * weight * (1 + missed))
+    return widths
 
 
 def _local(member: int, items: Mapping[int, T]) -> dict[int, T]:

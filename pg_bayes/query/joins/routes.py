@@ -9,7 +9,7 @@ from pg_bayes.query.domain import Domain
 from pg_bayes.query.joins.passages import Passage, Way, is_unique, passage
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.model import Model
-from pg_bayes.store.links import ALONE, COARSE_BINS, MAX_COLUMNS, Bridge, Link
+from pg_bayes.store.links import ALONE, Bridge, Link
 
 # The squared relative error to allow where nothing is known of what ties two tables together.
 UNKNOWN_BIAS = 1.0
@@ -49,8 +49,9 @@ class Router:
             found = models[0].remember(
                 (way, *key), [], lambda: passage(way, models[0], keys[0], models[1], keys[1], link)
             )
-            sure = way == Way.VALUES or (link and _vouches(link, models, keys, wanted))
-            return Route(found, biases[way] if sure else max(biases[way], UNKNOWN_BIAS))
+            sure = way == Way.VALUES or (link and _only_size_matters(link, models, keys, wanted))
+            slight = sure and biases[way] <= _SLIGHT_BIAS
+            return Route(found, biases[way] if slight else max(biases[way], UNKNOWN_BIAS))
 
         return models[0].remember(("route", branch.kind, *wanted, *key), [], choose)
 
@@ -87,26 +88,18 @@ def _biases(
     return biases
 
 
-def _vouches(
+def _only_size_matters(
     link: Link,
     models: Sequence[Model],
     keys: Sequence[list[Domain]],
     wanted: Sequence[frozenset[int]],
 ) -> bool:
-    """Whether no dependence among these columns can have escaped the link's measurement.
-
-    That looked at two columns at a time, each in a few bins.
-    """
+    """Whether no dependence between the tables bears on a question about these columns."""
     for side, other in ((0, 1), (1, 0)):
         all_match = link.rows == models[side].network.rows and is_unique(models[other], keys[other])
         if all_match and not wanted[other]:
             return True
-    seen = (
-        n < MAX_COLUMNS and model.size(n) <= COARSE_BINS and not model.network.columns[n].spans
-        for model, numbers in zip(models, wanted, strict=True)
-        for n in numbers
-    )
-    return max(map(len, wanted)) <= 1 and all(seen)
+    return not any(wanted)
 
 
 def _sides(link: Link) -> tuple[int, int, tuple[tuple[str, str], ...]]:
@@ -118,4 +111,4 @@ def _turned(link: Link) -> Link:
     bridge = link.bridge and Bridge(link.bridge.right, link.bridge.left, link.bridge.counts.T)
     columns = link.right_columns, link.left_columns
     biases = {(right, left): bias for (left, right), bias in link.biases.items()}
-    return Link(link.right, link.left, *columns, link.rows, link.bias, bridge, biases)
+    return Link(link.right, link.left, *columns, link.rows, bridge, biases)
