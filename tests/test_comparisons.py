@@ -97,3 +97,21 @@ def test_bounds_stay_narrow_where_few_do(tables, module_dsn):
     low, high = row["_bounds"]["count"]
     assert low <= true <= high
     assert high - low < 0.1 * row["count"]
+
+
+def test_the_sample_of_a_join_meets_the_comparison_too(db, dsn):
+    db.execute(
+        """
+        SELECT setseed(0.4);
+        CREATE TABLE person AS SELECT n AS id, (random() * 199)::int AS score
+            FROM generate_series(1, 20000) n;
+        CREATE TABLE sale AS SELECT 1 + (random() * 19999)::int AS person,
+            (random() * 19)::int AS a, (random() * 19)::int AS b FROM generate_series(1, 60000)
+        """
+    )
+    with pg_bayes.connect(dsn) as client:
+        client.train(["sale", "person"], max_size="30kB", joins=["sale.person=person.id"])
+    query = "SELECT count(*) FROM sale JOIN person ON id = person WHERE a < b AND score < 120"
+    (row,), ((true,),) = modelled(db, query), truth(db, query)
+    low, high = row["_bounds"]["count"]
+    assert 0.8 * true < low <= true <= high < 1.2 * true

@@ -147,6 +147,8 @@ class JoinedModel(Model):
         return self.members[number // STRIDE], number % STRIDE
 
     def can_compare(self, left: int, right: int) -> bool:
+        if self._is_sample:  # whose rows are compared one by one
+            return False
         return left // STRIDE == right // STRIDE and left // STRIDE not in self._nullable
 
     def restricted(self, comparisons: frozenset[Comparison]) -> Model:
