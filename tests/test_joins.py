@@ -320,10 +320,10 @@ def test_bounds_hold_on_drawn_joins_with_planted_dependences(db, dsn):
     for _ in range(count):
         query = planted_join(draw)
         true = {group: float(value) for group, value in truth(db, query) if value is not None}
-        rows = [row for row in modelled(db, query) if row["g"] in true and row["v"] is not None]
-        for row in rows:
-            low, high = map(float, row["_bounds"]["v"])
-            held.append(low - 1e-9 <= true[row["g"]] <= high + 1e-9)
+        for row in aqp(db, query, float("inf")):
+            if row["_bounds"] and row["g"] in true and row["v"] is not None:
+                low, high = map(float, row["_bounds"]["v"])
+                held.append(low - 1e-9 <= true[row["g"]] <= high + 1e-9)
         if (rows := aqp(db, query)) and rows[0]["_source"] == "model":
             found = {row["g"]: float(row["v"] or 0) for row in rows}
             wrong = sum(abs(found.get(g, 0) - true.get(g, 0)) for g in found | true)

@@ -1,7 +1,7 @@
 """A join's rows in a stored sample, which shows any dependence between its tables as it is."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,8 @@ def find_sample(models: Sequence[Model], root: Branch) -> Sample | None:
                     reached.append(to)
         if len(parts) == len(models) and all(part in stored for part in parts.values()):
             wanted = [(part, stored[part], models[m].network) for m, part in parts.items()]
-            if drawn := read_drawn(db, oid, wanted):
+            key = "sample", *((part, models[m].inference) for m, part in parts.items())
+            if drawn := models[first].remember(key, [], partial(read_drawn, db, oid, wanted)):
                 weight = max(models[first].network.rows / len(drawn[0].matched), 1)
                 return Sample(dict(zip(parts, drawn, strict=True)), weight)
     return None
