@@ -14,6 +14,33 @@ BEGIN
 END
 $$;
 
+-- The members that have been written to, and the place past which their rows are new to the model.
+-- For one that the model never read, `guessed` is what bayes.changes() takes its rows to be.
+CREATE OR REPLACE FUNCTION bayes.written(relation regclass)
+RETURNS TABLE (member oid, last text, guessed bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    members jsonb := (SELECT footprint -> 'members' FROM bayes.models m WHERE m.relation = written.relation);
+BEGIN
+    RETURN QUERY
+    SELECT c.member, format('(%s,%s)', coalesce(was #>> '{last,0}', '0'), coalesce(was #>> '{last,1}', '0')),
+        CASE WHEN was IS NULL THEN bayes.rows_at_most(c.member) END
+    FROM bayes.counters(relation) c, jsonb_extract_path(members, c.member::text) AS was
+    WHERE CASE WHEN was IS NULL THEN pg_relation_size(c.member) > 0 ELSE was ->> 'file' = c.file::text
+        AND c.inserted + c.updated <> (was -> 'inserted')::bigint + (was -> 'updated')::bigint
+            + coalesce((was -> 'taken')::bigint, 0)
+    END;
+END
+$$;
+
+-- Those of them that the calling role may read.
+CREATE OR REPLACE FUNCTION bayes.tails(relation regclass)
+RETURNS TABLE (member text, last text, guessed bigint) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT member::regclass::text, last, guessed FROM bayes.written(relation)
+    WHERE has_table_privilege(member, 'SELECT') AND bayes.may_count(member);
+END;
+
 -- What the calling role may do with a table. `layout` changes whenever its columns do.
 CREATE OR REPLACE FUNCTION bayes.inspect(
     relation regclass,

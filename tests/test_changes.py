@@ -67,6 +67,26 @@ def test_ones_own_writes_widen_the_bounds_at_once(visits, write):
         visits.execute("SELECT bn_count('visits')")
 
 
+def test_new_rows_that_miss_the_filter_do_not_count(visits):
+    visits.execute("DELETE FROM visits WHERE day = '2024-01-01'")
+    report(visits)
+    visits.execute("VACUUM visits")
+    train(visits.info.dsn, "visits")
+    old, refilled = (f"{TOTAL} WHERE day = '2024-01-0{day}'" for day in (2, 3))
+    # Some of these fill the hole at the table's start, where nobody looks.
+    visits.execute("INSERT INTO visits SELECT '2024-01-03', 't1', 9 FROM generate_series(1, 300)")
+    assert (source(visits, old), source(visits, refilled)) == ("exact", "exact")
+    visits.execute("VACUUM FULL visits")
+    report(visits)
+    train(visits.info.dsn, "visits")
+    visits.execute("INSERT INTO visits SELECT '2024-01-03', 't1', 9 FROM generate_series(1, 300)")
+    assert values(aqp(visits, old, 0, False)) == truth(visits, old)
+    assert source(visits, refilled) == "exact"
+    assert source(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'") == "model"
+    visits.execute("INSERT INTO visits VALUES ('2024-01-02', 't1', 9)")
+    assert aqp(visits, old)[0]["_bounds"]["count"] == [100, 101]
+
+
 def test_another_connections_writes_count_once_it_reports_them(visits, dsn):
     assert source(visits) == "model"
     with psycopg.connect(dsn, autocommit=True) as other:

@@ -194,6 +194,7 @@ def test_partitions_come_and_go_with_their_rows(db, dsn):
     low, high = aqp(db, total)[0]["_bounds"]["count"]
     assert low == 41 * DAY < 42 * DAY <= high
     assert aqp(db, f"{total} WHERE at >= '2024-02-11'")[0]["_source"] == "exact"
+    assert aqp(db, f"{total} WHERE at < '2024-01-02'", 0, False)[0]["count"] == DAY
     assert retrain(dsn).action == "refresh"
     assert aqp(db, total, 0, False)[0]["count"] == 42 * DAY
     for removal in ("TRUNCATE oldest", "ALTER TABLE events DETACH PARTITION oldest"):

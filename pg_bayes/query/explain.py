@@ -25,7 +25,7 @@ def explain(session: Session, text: str) -> list[str]:
     statement, limit, details = check(session.db, text), session.limit(None), []
     try:
         access, query = session.recognize(text) or session.understand(text, statement)
-        answer = run(access, query, thrifty=limit < float("inf"))
+        answer = run(access, query, limit, thrifty=limit < float("inf"))
         details = list(_details(access, query))
         require_within(answer, limit)
     except Error as error:

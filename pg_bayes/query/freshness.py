@@ -1,5 +1,6 @@
 """What rows written since training do to an answer: all of them may fall inside its filter."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ def widen(
     model: Model, question: Question, grouping: Grouping, changes: Changes
 ) -> tuple[Grouping, float]:
     """Let each group have all of the changes. Give also the error that they add up to together."""
-    groups = grouping.groups
+    groups = copy(grouping.groups)
     groups.sizes = _counts(groups.sizes, changes)
     errors = [relative(sum(changes), groups.rows.sum())]
     results: list[Estimate | Pick] = []
@@ -54,7 +55,7 @@ def widen(
         numbers = Bounded(values, lows - widths, highs + widths)
         results.append(result._replace(numbers=numbers, taken=taken))
         errors.append(relative(reach, np.abs(values) @ weights))
-    return grouping._replace(aggregates=results), max(errors)
+    return grouping._replace(groups=groups, aggregates=results), max(errors)
 
 
 def require_all_groups(

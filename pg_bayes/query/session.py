@@ -1,6 +1,8 @@
 """Answering for one connection, in the server and in the client alike."""
 
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
 from pg_bayes.query.freshness import (
+    Changes,
     nothing_known,
     require_all_groups,
     require_current,
@@ -23,6 +26,7 @@ from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
 from pg_bayes.query.syntax import Expr
+from pg_bayes.query.tails import changes_within
 from pg_bayes.query.upper import upper_answer
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
@@ -169,12 +173,12 @@ def _attempt(access: Access, query: Query, limit: float, thrifty: bool) -> Answe
     """An answer within the limit. A refusal is remembered, so a query pays for it only once."""
     refusals = access.model.refusals
     if not thrifty:
-        return require_within(run(access, query), limit)
+        return require_within(run(access, query, limit), limit)
     key = query.question, query.upper, limit
     if refusals and key in refusals:
         raise Unanswerable("the model could not answer this before")
     try:
-        return require_within(run(access, query, thrifty), limit)
+        return require_within(run(access, query, limit, thrifty), limit)
     except Unanswerable:
         if not access.changes:  # which may yet turn out to be none
             if len(refusals) >= MAX_UNDERSTOOD:
@@ -183,23 +187,36 @@ def _attempt(access: Access, query: Query, limit: float, thrifty: bool) -> Answe
         raise
 
 
-def run(access: Access, query: Query, thrifty: bool = False) -> Answer:
-    """A model's answer, whatever its error."""
-    model = access.model
+def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = False) -> Answer:
+    """A model's answer, whatever its error. New rows are read if that may meet the limit."""
+    model, where = access.model, query.question.where
     model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
         if not access.tracked:
             require_some_rows(model, groupings[0].groups.rows.sum())
         answer = _finish(model, query, groupings)
-        if not access.changes:
-            return answer
-        require_all_groups(model, query, answer, groupings, access.changes)
-        widened = [widen(model, query.question, g, access.changes) for g in groupings]
-        error = answer.error + max(drift for _, drift in widened)
-        answer = _finish(model, query, [grouping for grouping, _ in widened])
-        # The changes cannot fall into every group at once, but any group's may decide the rows.
-        return answer._replace(error=error if query.only_sorts else max(error, answer.error))
+        widened = partial(_widened, model, query, groupings, answer)
+        hopeful = access.changes.added and access.tracked and answer.error <= limit < np.inf
+        if not (hopeful and where) or isinstance(model, JoinedModel):
+            return widened(access.changes)
+        with suppress(NoModel):
+            if (found := widened(access.changes)).error <= limit:
+                return found
+        return widened(changes_within(model, where, access.changes))
+
+
+def _widened(
+    model: Model, query: Query, groupings: list[Grouping], answer: Answer, changes: Changes
+) -> Answer:
+    if not changes:
+        return answer
+    require_all_groups(model, query, answer, groupings, changes)
+    widened = [widen(model, query.question, grouping, changes) for grouping in groupings]
+    error = answer.error + max(drift for _, drift in widened)
+    answer = _finish(model, query, [grouping for grouping, _ in widened])
+    # The changes cannot fall into every group at once, but any group's may decide the rows.
+    return answer._replace(error=error if query.only_sorts else max(error, answer.error))
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:

@@ -73,7 +73,7 @@ class Examiner:
         access, query = session.recognize(text) or session.understand(text, statement)
         if access.model.table.oid != self.table.oid:
             raise _OtherTable
-        answer = run(access, query)
+        answer = run(access, query, self.max_error)
         return access.model, query, answer, answer.objects()
 
     def _verdict(self, answer: Answer) -> tuple[Status, str | None]:
