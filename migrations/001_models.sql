@@ -36,6 +36,3 @@ GRANT SELECT, INSERT ON bayes.tensors TO PUBLIC;
 -- is given this one, and a filter that brings in the rows. See plpython/25_backup.sql.
 CREATE TABLE bayes.backup (kind text, item jsonb, CONSTRAINT never_stored CHECK (false));
 GRANT SELECT, INSERT ON bayes.backup TO PUBLIC;
-SELECT pg_catalog.pg_extension_config_dump(
-    'bayes.backup', 'WHERE false UNION ALL SELECT kind, item FROM bayes.exports()'
-);

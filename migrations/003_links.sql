@@ -1,5 +1,5 @@
 -- Joins that were declared at a training. They outlive retraining, so they refer to no model.
--- The policies of these tables are in plpython/12_links.sql.
+-- The policies of both tables are in plpython/12_links.sql.
 CREATE TABLE bayes.joins (
     left_table regclass,
     left_columns text[],
@@ -18,6 +18,7 @@ CREATE TABLE bayes.links (
     left_training uuid NOT NULL,
     right_training uuid NOT NULL,
     rows float8 NOT NULL,
+    bias float8 NOT NULL,
     -- The column, level and number of bins of the left view, and then of the right.
     bridge integer[],
     -- Little-endian 4-byte floats, with a row for each bin of the left view.
@@ -31,26 +32,6 @@ CREATE TABLE bayes.links (
         REFERENCES bayes.models (relation, training) ON DELETE CASCADE
 );
 
--- A sample of the root's rows. Each part has their matches in one table, and goes with its model.
-CREATE TABLE bayes.samples (
-    root regclass,
-    number integer,
-    parent integer,
-    relation regclass NOT NULL,
-    training uuid NOT NULL,
-    -- The tables from the root to this one.
-    path regclass[] NOT NULL,
-    own_columns text[] NOT NULL,
-    parent_columns text[] NOT NULL,
-    -- A byte a row for whether it has a match, and then each column's states, little-endian.
-    states bytea NOT NULL,
-    PRIMARY KEY (root, number),
-    FOREIGN KEY (root, parent) REFERENCES bayes.samples ON DELETE CASCADE,
-    FOREIGN KEY (relation, training)
-        REFERENCES bayes.models (relation, training) ON DELETE CASCADE
-);
-
-ALTER TABLE bayes.samples ENABLE ROW LEVEL SECURITY;
 ALTER TABLE bayes.joins ENABLE ROW LEVEL SECURITY;
 ALTER TABLE bayes.links ENABLE ROW LEVEL SECURITY;
-GRANT SELECT, INSERT, DELETE ON bayes.joins, bayes.links, bayes.samples TO PUBLIC;
+GRANT SELECT, INSERT, DELETE ON bayes.joins, bayes.links TO PUBLIC;

@@ -76,6 +76,7 @@ RETURN jsonb_build_object(
         FROM bayes.counters(relation) c
     ),
     'resets', bayes.resets(),
+    'identity', bayes.identity(relation),
     'numbers', (
         SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
         WHERE attrelid = relation::oid AND attnum > 0 AND NOT attisdropped
@@ -128,7 +129,7 @@ CREATE OR REPLACE FUNCTION bayes.changes(
 )
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    members jsonb := model.footprint -> 'members';
+    members jsonb := CASE WHEN NOT bayes.predates(model) THEN model.footprint -> 'members' END;
     trusted boolean := current_setting('track_counts')::boolean AND NOT pg_is_in_recovery()
         AND bayes.resets() = model.footprint ->> 'resets';
     -- If no transaction has ended since, whatever the counters gained was reported late.
@@ -196,25 +197,3 @@ BEGIN
     );
 END
 $$;
-
--- A dropped table's OID may be given to another, and must not reach a dump.
-CREATE OR REPLACE FUNCTION bayes.forget_dropped() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    dropped oid[] := ARRAY(
-        SELECT objid FROM pg_event_trigger_dropped_objects()
-        WHERE classid = 'pg_class'::regclass AND objsubid = 0
-    );
-BEGIN
-    IF dropped <> '{}' AND to_regclass('bayes.models') IS NOT NULL THEN
-        DELETE FROM bayes.models WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.previous WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.schedules WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.runs WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.joins WHERE ARRAY[left_table, right_table]::oid[] && dropped;
-    END IF;
-END
-$$;
-
-DROP EVENT TRIGGER IF EXISTS pg_bayes_forget_dropped;
-CREATE EVENT TRIGGER pg_bayes_forget_dropped ON sql_drop EXECUTE FUNCTION bayes.forget_dropped();

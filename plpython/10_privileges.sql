@@ -1,5 +1,7 @@
 -- Who may see and change a model. A function here either pins its search_path or has a body that
 -- is bound when it is created, so no caller can change its meaning.
+-- Policies pass over the role that made a client-only install, so the views repeat their conditions.
+-- Forcing them on it would break its pg_dump, and it could undo that anyway.
 
 -- Whether the role may count all of a table's rows.
 CREATE OR REPLACE FUNCTION bayes.may_count(relation regclass) RETURNS boolean
@@ -19,7 +21,7 @@ $$;
 -- grants on columns count only for those that are as they were.
 CREATE OR REPLACE FUNCTION bayes.may_read(model bayes.models) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN bayes.may_count(model.relation) AND (
+RETURN bayes.may_count(model.relation) AND NOT bayes.is_orphan(model) AND (
     has_table_privilege(model.relation::oid, 'SELECT')
     OR model.columns <@ ARRAY(
         SELECT name FROM unnest(bayes.intact_columns(model)) AS name

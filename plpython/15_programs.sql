@@ -4,9 +4,12 @@ CREATE OR REPLACE FUNCTION bayes.acts_as(role regrole) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN role::oid = 0 OR coalesce(pg_has_role(role::oid, 'USAGE'), false);
 
+CREATE OR REPLACE FUNCTION bayes.may_run(program bayes.programs) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN EXISTS (SELECT FROM unnest(program.grantees || program.owner) AS role WHERE bayes.acts_as(role));
+
 DROP POLICY IF EXISTS runner ON bayes.programs;
-CREATE POLICY runner ON bayes.programs FOR SELECT
-USING (EXISTS (SELECT FROM unnest(grantees) AS role WHERE bayes.acts_as(role)));
+CREATE POLICY runner ON bayes.programs FOR SELECT USING (bayes.may_run(programs));
 DROP POLICY IF EXISTS owner ON bayes.programs;
 CREATE POLICY owner ON bayes.programs USING (owner::oid <> 0 AND bayes.acts_as(owner));
 
@@ -28,7 +31,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored bayes.programs;
 BEGIN
-    SELECT * INTO stored FROM bayes.programs WHERE name = program;
+    SELECT * INTO stored FROM bayes.programs p WHERE name = program AND bayes.may_run(p);
     IF NOT bayes.program_exists(program) THEN
         RAISE undefined_object USING
             MESSAGE = format('program "%s" does not exist', program),
@@ -100,5 +103,5 @@ SELECT name, owner,
         WHERE role::oid = 0 OR rolname IS NOT NULL
     ) AS grantees,
     compiled_at, dynamic, variables, bytes
-FROM bayes.programs;
+FROM bayes.programs p WHERE bayes.may_run(p);
 GRANT SELECT ON bn_programs TO PUBLIC;

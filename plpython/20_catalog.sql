@@ -10,7 +10,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 BEGIN
     SELECT m.training, bayes.intact_columns(m), clock_timestamp() - m.trained_at, c.*
     INTO training, intact, age, added, removed, known, rewritten
-    FROM bayes.models m, bayes.changes(m) c WHERE m.relation = registration.relation;
+    FROM bayes.models m, bayes.changes(m) c WHERE m.relation = registration.relation AND NOT bayes.is_orphan(m);
 END
 $$;
 
@@ -117,5 +117,5 @@ RETURN (
 
 CREATE OR REPLACE VIEW bn_models WITH (security_invoker) AS
 SELECT relation, version, trained_at, rows, bytes, error, bayes.changed(m) AS changed, columns
-FROM bayes.models m;
+FROM bayes.models m WHERE bayes.may_read(m);
 GRANT SELECT ON bn_models TO PUBLIC;

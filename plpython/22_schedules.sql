@@ -6,9 +6,10 @@ DROP POLICY IF EXISTS owner ON bayes.schedules;
 CREATE POLICY owner ON bayes.schedules USING (bayes.owns(relation));
 -- A failure's message may quote the table's values.
 DROP POLICY IF EXISTS owner ON bayes.runs;
-CREATE POLICY owner ON bayes.runs USING (bayes.owns(relation));
+CREATE POLICY owner ON bayes.runs USING (bayes.owns(relation) AND NOT bayes.vacated(relation));
 DROP POLICY IF EXISTS owner ON bayes.previous;
-CREATE POLICY owner ON bayes.previous USING (bayes.owns(relation) AND bayes.may_count(relation));
+CREATE POLICY owner ON bayes.previous
+USING (bayes.owns(relation) AND bayes.may_count(relation) AND NOT bayes.vacated(relation));
 
 CREATE OR REPLACE FUNCTION bayes.require_owner(relation regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -92,6 +93,7 @@ BEGIN
             MESSAGE = 'a schedule needs an interval from 0 up, a share from 0 to 1, or both',
             HINT = 'Write it as in: every => ''1 day'', changed => 0.05';
     END IF;
+    PERFORM bayes.tidy();
     INSERT INTO bayes.schedules VALUES (relation, every, changed)
     ON CONFLICT ON CONSTRAINT schedules_pkey DO UPDATE SET every = excluded.every, changed = excluded.changed;
 END
@@ -112,7 +114,7 @@ COMMENT ON FUNCTION bn_unschedule IS 'Takes back what bn_schedule asked for';
 
 CREATE OR REPLACE VIEW bn_schedules WITH (security_invoker) AS
 SELECT relation, every, changed, CASE WHEN bayes.owns(relation) THEN bayes.due(s) END AS due
-FROM bayes.schedules s;
+FROM bayes.schedules s WHERE (bayes.owns(relation) OR bayes.may_count(relation)) AND NOT bayes.vacated(relation);
 GRANT SELECT ON bn_schedules TO PUBLIC;
 
 -- Whoever changes a table's model holds the advisory lock on this key and the table's OID.
@@ -151,7 +153,7 @@ SELECT relation, started_at, finished_at - started_at AS duration, action, reaso
         WHERE locktype = 'advisory' AND granted AND classid = bayes.lock_key()::oid AND objid = r.relation::oid
           AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     ) THEN 'interrupted' ELSE failure END AS failure
-FROM bayes.runs r;
+FROM bayes.runs r WHERE bayes.owns(relation) AND NOT bayes.vacated(relation);
 GRANT SELECT ON bn_runs TO PUBLIC;
 
 -- Makes the present model the previous one, and gives the highest version so far.
@@ -174,7 +176,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION bn_rollback(relation regclass) RETURNS integer
+CREATE OR REPLACE FUNCTION bayes.roll_back(relation regclass) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -183,6 +185,7 @@ DECLARE
 BEGIN
     PERFORM bayes.require_owner(relation);
     PERFORM pg_advisory_xact_lock(bayes.lock_key(), relation::oid::integer);
+    PERFORM bayes.tidy();
     SELECT * INTO previous FROM bayes.previous p WHERE p.relation = relation;
     IF NOT FOUND THEN
         RAISE object_not_in_prerequisite_state USING
@@ -199,4 +202,8 @@ BEGIN
     RETURN model.version;
 END
 $$;
+
+-- A body that is bound makes it go with DROP SCHEMA bayes CASCADE, as all bn_ names here do.
+CREATE OR REPLACE FUNCTION bn_rollback(relation regclass) RETURNS integer LANGUAGE sql
+RETURN bayes.roll_back(relation);
 COMMENT ON FUNCTION bn_rollback IS 'Puts a table''s previous model in the place of the present one';

@@ -3,7 +3,7 @@
 
 -- pg_dump turns row_security off, which makes policies raise an error. Here they apply.
 CREATE OR REPLACE FUNCTION bayes.exports() RETURNS SETOF bayes.backup
-LANGUAGE sql STABLE SET row_security = on
+LANGUAGE sql STABLE SET row_security = on SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT 'model' AS kind, to_jsonb(m) - 'footprint' || jsonb_build_object(
         'footprint', jsonb_build_object('added', c.added, 'removed', c.removed, 'members', (
@@ -17,13 +17,13 @@ BEGIN ATOMIC
         )
     ) AS item
     FROM bayes.models m, bayes.changes(m) c
-    WHERE NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
+    WHERE bayes.may_read(m) AND NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
     UNION ALL
     SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', (
         SELECT jsonb_object_agg(name, encode(data, 'base64'))
         FROM bayes.program_tensors t WHERE t.program = p.name
     ))
-    FROM bayes.programs p
+    FROM bayes.programs p WHERE bayes.may_run(p)
     UNION ALL
     -- After the models, which a link needs. Joins come only with a model that this role reads.
     SELECT 'join', to_jsonb(j) FROM bayes.joins j
@@ -34,7 +34,7 @@ BEGIN ATOMIC
     (SELECT 'sample', to_jsonb(s) FROM bayes.samples s ORDER BY s.root, s.number)
     UNION ALL
     SELECT 'schedule', to_jsonb(s) || jsonb_build_object('options', bayes.options(s.relation))
-    FROM bayes.schedules s WHERE bayes.may_count(s.relation);
+    FROM bayes.schedules s WHERE bayes.may_count(s.relation) AND NOT bayes.vacated(s.relation);
 END;
 
 CREATE OR REPLACE FUNCTION bayes.restore_model(item jsonb) RETURNS void

@@ -15,6 +15,10 @@ DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
 DEBIAN_SHARE = Path("/usr/share/postgresql/15")
 DEBIAN_HEADERS = Path("/usr/include/postgresql")
 DISPOSABLE = {"fsync": "off", "full_page_writes": "off"}
+_PROGRAMS = (
+    *("initdb", "pg_ctl", "postgres", "psql", "pg_basebackup", "pg_dump", "pg_restore"),
+    *("pg_upgrade", "pg_controldata", "pg_dumpall", "pg_resetwal", "vacuumdb"),
+)
 
 needs_debian = pytest.mark.skipif(
     not (DEBIAN_SHARE / "extension/plpython3u.control").exists(),
@@ -44,7 +48,7 @@ def debian_server(root: Path) -> Iterator[Cluster]:
     programs = relocated(root, DEBIAN_PROGRAMS)
     with readable_files():
         programs.mkdir(parents=True)
-        for name in ("initdb", "pg_ctl", "pg_dump", "pg_restore", "postgres"):
+        for name in _PROGRAMS:
             shutil.copy(DEBIAN_PROGRAMS / name, programs)
         programs.with_name("lib").symlink_to(DEBIAN_PROGRAMS.with_name("lib"))
         relocated(root, DEBIAN_HEADERS).parent.mkdir()

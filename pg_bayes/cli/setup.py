@@ -26,24 +26,39 @@ os_user_option = click.option(
 @dsn_option
 @os_user_option
 @click.option("--no-hook", is_flag=True, help="Have the database stop preloading the C module.")
-def install(dsn: str | None, os_user: str | None, no_hook: bool) -> None:
-    """Put the extension into an existing server, or refresh it.
+@click.option(
+    "--client-only",
+    is_flag=True,
+    help="Create only the tables, for a server without PL/Python. It needs no superuser.",
+)
+def install(dsn: str | None, os_user: str | None, no_hook: bool, client_only: bool) -> None:
+    """Put the extension into an existing server, or upgrade it.
 
     Run it on the server's machine, connected as a superuser, with the right to write to the
     server's extension folder. It never falls back on the embedded server.
+
+    With --client-only, run it anywhere, as a role with CREATE on the database. Models are then
+    trained and queried by this command and the Python API.
 
     \b
     Examples:
       pg-bayes install -d "dbname=shop user=postgres"
       sudo "$(command -v pg-bayes)" install --os-user postgres -d shop
+      pg-bayes install --client-only -d postgresql://app@db.example.com/shop
     """
     from pg_bayes.client import install as installer
+    from pg_bayes.client.client_only import install as install_client_only
 
     with _connect(dsn, os_user, embedded=False) as connection:
+        if client_only:
+            schema = install_client_only(connection)
+            click.echo(f"Installed pg_bayes {__version__} for clients.")
+            click.echo(f'bn_models, bn_schedule and the like are in schema "{schema}".')
+            return
         folder = installer.install(connection, hook=not no_hook)
         click.echo(f"Installed pg_bayes {__version__} in {folder}")
         if installer.created_version(connection):
-            click.echo("The extension is refreshed. Connections that are open should reconnect.")
+            click.echo("The extension is up to date. Connections that are open should reconnect.")
         else:
             click.echo(f'Next, in database "{connection.info.dbname}": CREATE EXTENSION pg_bayes;')
 

@@ -39,7 +39,8 @@ class Client:
         if not self._db.rows("SELECT pg_catalog.to_regclass('bayes.models') IS NOT NULL")[0][0]:
             raise SetupError(
                 f"database {connection.info.dbname} does not have pg_bayes",
-                "Run pg-bayes install, then CREATE EXTENSION pg_bayes.",
+                "Run pg-bayes install, then CREATE EXTENSION pg_bayes."
+                " Without a superuser or PL/Python, run: pg-bayes install --client-only",
             )
         self._session = Session(self._db, partial(models.read_parts, self._db))
 

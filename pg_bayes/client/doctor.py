@@ -6,24 +6,33 @@ from collections.abc import Iterator
 import psycopg
 
 import pg_bayes
-from pg_bayes.client import hook, install
+from pg_bayes.client import client_only, hook, install
 from pg_bayes.client.connection import Connection, fetch_value
 from pg_bayes.client.interpreter import server_interpreter
 from pg_bayes.client.library import is_current, library_path
-from pg_bayes.client.scripts import extension_files
+from pg_bayes.client.scripts import extension_files, sql_version
 from pg_bayes.errors import SetupError
 
 _REINSTALL = "On the server's machine, run: pg-bayes install"
+_UPDATE = "There, as a superuser, run: ALTER EXTENSION pg_bayes UPDATE;"
 
 
 def examine(connection: Connection) -> Iterator[str]:
     """Yield what is in order, and raise at the first fault, since each step needs the last."""
+    if client_only.is_installed(connection):
+        yield from _examine_client_only(connection)
+        return
     install.require_plpython(connection)
     yield "PL/Python is available"
     available = install.available_version(connection, "pg_bayes")
     if install.is_superuser(connection):
         yield from _examine_python(connection, installed=available is not None)
-    _require_version("the server's extension files", available)
+    if available is None:
+        raise SetupError(
+            "pg_bayes is not installed in the server",
+            hint=f"{_REINSTALL}. Or, with no superuser: {client_only.COMMAND}",
+        )
+    _require_version("the server's extension files", available, sql_version())
     yield f"the server has pg_bayes {available}"
 
     created = install.created_version(connection)
@@ -32,7 +41,7 @@ def examine(connection: Connection) -> Iterator[str]:
             f'the extension has not been created in database "{connection.info.dbname}"',
             hint="There, as a superuser, run: CREATE EXTENSION pg_bayes CASCADE;",
         )
-    _require_version("the extension in this database", created)
+    _require_version("the extension in this database", created, sql_version(), _UPDATE)
     yield f'the extension is created in database "{connection.info.dbname}"'
 
     try:
@@ -42,12 +51,14 @@ def examine(connection: Connection) -> Iterator[str]:
             f"the server cannot load pg_bayes: {error.diag.message_primary or error}",
             hint=_REINSTALL,
         ) from error
-    _require_version("the server's Python package", loaded)
+    _require_version("the server's Python package", loaded, pg_bayes.__version__)
     yield "the server loads pg_bayes"
 
 
 def examine_hook(connection: Connection) -> str | None:
     """What the optional C module lacks, if anything. Raise if it keeps others from connecting."""
+    if client_only.is_installed(connection):
+        return "bn_aqp, the other SQL functions that answer, and the hook need the extension"
     if not hook.is_loaded(connection):
         if install.is_superuser(connection) and hook.is_preloaded(connection):
             raise SetupError(
@@ -65,6 +76,13 @@ def examine_hook(connection: Connection) -> str | None:
                 f"the planner hook was built from other source or for another server. {_REINSTALL}"
             )
     return None
+
+
+def _examine_client_only(connection: Connection) -> Iterator[str]:
+    yield f'database "{connection.info.dbname}" has a client-only install'
+    version = fetch_value(connection, "SELECT bayes.installation() ->> 'version'")
+    _require_version("the database's", version, sql_version(), f"Run: {client_only.COMMAND}")
+    yield f"it is version {version}, as this client is"
 
 
 def _examine_python(connection: Connection, *, installed: bool) -> Iterator[str]:
@@ -86,10 +104,6 @@ def _examine_python(connection: Connection, *, installed: bool) -> Iterator[str]
     yield f"the files in {folder} match this client's"
 
 
-def _require_version(subject: str, found: str | None) -> None:
-    if found is None:
-        raise SetupError("pg_bayes is not installed in the server", hint=_REINSTALL)
-    if found != pg_bayes.__version__:
-        raise SetupError(
-            f"this client is version {pg_bayes.__version__}, and {subject} {found}", hint=_REINSTALL
-        )
+def _require_version(subject: str, found: str, wanted: str, hint: str = _REINSTALL) -> None:
+    if found != wanted:
+        raise SetupError(f"this client is version {wanted}, and {subject} {found}", hint=hint)

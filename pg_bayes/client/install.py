@@ -7,16 +7,17 @@ from pathlib import Path
 
 from psycopg import sql
 
-import pg_bayes
+from pg_bayes.client import client_only
 from pg_bayes.client.connection import Connection, fetch_value
 from pg_bayes.client.folders import locked, readable_files, staged
 from pg_bayes.client.hook import MODULE_FILE, build_module, preload, stop_preloading
 from pg_bayes.client.interpreter import Interpreter, server_interpreter
 from pg_bayes.client.library import build_library, library_path
-from pg_bayes.client.scripts import CONTROL_FILE, DETOUR_VERSION, extension_files
+from pg_bayes.client.scripts import CONTROL_FILE, HUB_VERSION, extension_files
 from pg_bayes.errors import NotAllowed, SetupError
 
 INSTALL_AS_ROOT = 'sudo "$(command -v pg-bayes)" install --os-user postgres'
+_OR_CLIENT_ONLY = f"If you cannot, train and query from the client: {client_only.COMMAND}"
 _OLDEST_PYTHON = (3, 11)
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,12 @@ log = logging.getLogger(__name__)
 def install(connection: Connection, *, hook: bool = True) -> Path:
     """Make CREATE EXTENSION pg_bayes work in this database, and return the folder written to.
 
-    Where the extension exists already, its functions are replaced and its models are kept.
+    Where the extension exists already, it is upgraded, and its models are kept.
     With `hook`, the database also preloads the C module, if that can be built.
     """
     require_superuser(connection)
     require_plpython(connection)
+    _refuse_client_only(connection)
     folder = extension_folder(connection)
     library = library_path(folder)
     with server_interpreter(connection) as python:
@@ -40,20 +42,41 @@ def install(connection: Connection, *, hook: bool = True) -> Path:
             library.parent.mkdir(parents=True, exist_ok=True)
         with locked(library.parent):
             build_library(library, python)
-            for name, text in extension_files(library).items():
-                with staged(folder / name) as draft:
-                    draft.write_text(text, encoding="utf-8")
+            write_scripts(folder, created_version(connection))
     with connection.transaction():
         # With the language in place, CREATE EXTENSION needs no CASCADE.
         connection.execute("CREATE EXTENSION IF NOT EXISTS plpython3u")
         if created_version(connection):
-            for version in (DETOUR_VERSION, pg_bayes.__version__):
-                connection.execute(sql.SQL("ALTER EXTENSION pg_bayes UPDATE TO {}").format(version))
+            # By the hub, the script runs for the same version too: the library may have moved.
+            connection.execute(sql.SQL("ALTER EXTENSION pg_bayes UPDATE TO {}").format(HUB_VERSION))
+            connection.execute("ALTER EXTENSION pg_bayes UPDATE")
     if hook:
         _install_hook(connection, folder)
     else:
         stop_preloading(connection)
     return folder
+
+
+def write_scripts(folder: Path, created: str | None = None) -> None:
+    """Of earlier versions only the step to the hub stays, since other databases may have them."""
+    scripts = list(folder.glob("pg_bayes--*.sql"))
+    earlier = {path.stem.split("--")[1] for path in scripts} | {created or HUB_VERSION}
+    files = extension_files(library_path(folder), earlier - {HUB_VERSION})
+    for name, text in files.items():
+        with staged(folder / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+    for path in scripts:
+        if path.name not in files:
+            path.unlink()
+
+
+def _refuse_client_only(connection: Connection) -> None:
+    if client_only.is_installed(connection):
+        raise SetupError(
+            f'database "{connection.info.dbname}" has a client-only install of pg_bayes',
+            hint=f"Upgrade that with: {client_only.COMMAND}. To move its models to the extension, "
+            "see docs/operations.md.",
+        )
 
 
 def _install_hook(connection: Connection, folder: Path) -> None:
@@ -74,7 +97,8 @@ def require_superuser(connection: Connection) -> None:
     if not is_superuser(connection):
         raise NotAllowed(
             f'role "{connection.info.user}" is not a superuser, and PL/Python needs one to install',
-            hint=f"Connect as one, with -d 'user=postgres', or run: {INSTALL_AS_ROOT}",
+            hint=f"Connect as one, with -d 'user=postgres', or run: {INSTALL_AS_ROOT}. "
+            + _OR_CLIENT_ONLY,
         )
 
 
@@ -84,7 +108,8 @@ def require_plpython(connection: Connection) -> None:
         raise SetupError(
             "the server has no PL/Python (plpython3u)",
             hint=f"On its machine, run: sudo apt-get install postgresql-plpython3-{major} "
-            f"(Debian, Ubuntu) or sudo dnf install postgresql{major}-plpython3 (Red Hat)",
+            f"(Debian, Ubuntu) or sudo dnf install postgresql{major}-plpython3 (Red Hat). "
+            + _OR_CLIENT_ONLY,
         )
 
 
@@ -135,7 +160,8 @@ def _require_local(python: Interpreter, folder: Path) -> None:
     if not python.shares(folder.parent):
         raise SetupError(
             f"the server is on another machine or in a container: its {folder} is not ours",
-            hint="Install this package where the server runs, and there run: pg-bayes install",
+            hint="Install this package where the server runs, and there run: pg-bayes install. "
+            + _OR_CLIENT_ONLY,
         )
     if python.machine != platform.machine():
         raise SetupError(

@@ -79,6 +79,7 @@ def check_trainable(db: Database, oid: int) -> Table:
         raise InvalidInput(
             f"{table.name} is a temporary table", "Copy it to an ordinary one first.", "42809"
         )
+    models.tidy(db)
     return table
 
 

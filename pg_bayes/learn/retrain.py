@@ -22,6 +22,7 @@ def retrain_due(db: Database, progress: Progress, patient: bool = False) -> Iter
 
     If `patient`, a table that has only just failed waits for a later pass.
     """
+    models.tidy(db)
     for oid, (name, resting) in runs.scheduled(db).items():
         with runs.turn(db, oid, wait=False) as ours:
             # Only now, since another worker may have finished a moment ago.

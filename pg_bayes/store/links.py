@@ -118,7 +118,8 @@ def readable_model(db: Database, oid: int) -> list[tuple[str, list[str], int]]:
     return db.rows(
         "SELECT training::text, bayes.intact_columns(m),"
         " CASE WHEN options ->> 'max_size' ~ '^[0-9]{1,18}$' THEN (options ->> 'max_size')::int8"
-        " ELSE 0 END AS max_size FROM bayes.models m WHERE relation = $1::oid",
+        " ELSE 0 END AS max_size FROM bayes.models m"
+        " WHERE relation = $1::oid AND bayes.may_read(m)",
         str(oid),
     )
 

@@ -43,6 +43,11 @@ def require_owner(db: Database, table: Table) -> None:
     db.rows("SELECT FROM bayes.require_owner($1::pg_catalog.oid)", str(table.oid))
 
 
+def tidy(db: Database) -> None:
+    """Remove what dropped tables have left behind, where no event trigger does."""
+    db.rows("SELECT FROM bayes.tidy()")
+
+
 def save(
     db: Database,
     table: Table,
@@ -115,7 +120,7 @@ def read_parts(db: Database, oid: int, training: str) -> dict[str, bytes] | None
         "SELECT t.name, t.data FROM bayes.models m"
         " LEFT JOIN bayes.tensors t ON t.relation OPERATOR(pg_catalog.=) m.relation"
         " WHERE m.relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid"
-        " AND m.training OPERATOR(pg_catalog.=) $2::pg_catalog.uuid",
+        " AND m.training OPERATOR(pg_catalog.=) $2::pg_catalog.uuid AND bayes.may_read(m)",
         str(oid),
         training,
     )
@@ -127,8 +132,8 @@ def list_models(db: Database, oid: int | None = None) -> list[ModelInfo]:
     rows = db.rows(
         "SELECT relation::pg_catalog.text, version,"
         " pg_catalog.to_json(trained_at)::pg_catalog.text, rows, bytes, error, columns,"
-        " bayes.changed(m) FROM bayes.models m"
-        " WHERE coalesce(relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid, true) ORDER BY 1",
+        " bayes.changed(m) FROM bayes.models m WHERE bayes.may_read(m)"
+        " AND coalesce(relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid, true) ORDER BY 1",
         None if oid is None else str(oid),
     )
     return [
