@@ -21,6 +21,7 @@ PARTS = (
     "plans",
     "hook",
     "scale",
+    "shards",
     "replay",
     "endurance",
 )

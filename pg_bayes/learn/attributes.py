@@ -13,7 +13,7 @@ _NEARLY_ALL = 0.9
 
 def require_storage(table: Table) -> None:
     """Refuse a relation that has no rows of its own."""
-    if table.relkind not in ("r", "p", "m"):
+    if table.relkind not in ("r", "p", "m", "f"):
         raise InvalidInput(
             f"{table.name} is not a table or a materialized view",
             "Train the tables that it reads, or a materialized view of it.",
@@ -33,7 +33,12 @@ def find_attribute(table: Table, name: str) -> Attribute:
 
 
 def choose_attributes(
-    db: Database, table: Table, names: Collection[str] | None, keys: Collection[str], size: int
+    db: Database,
+    table: Table,
+    rows: int,
+    names: Collection[str] | None,
+    keys: Collection[str],
+    size: int,
 ) -> tuple[list[Attribute], dict[str, str]]:
     """The named columns or all, and the keys; and the reason for each that is left out."""
     named = [find_attribute(table, name) for name in names or ()]
@@ -47,16 +52,15 @@ def choose_attributes(
     if keys and names is None:
         # Such a column would end as one span, and keep a joined table from being held exactly.
         texts = [a.name for a in wanted if a.kind is Kind.TEXT and a.name not in keys]
-        for name in _bulky_and_unique(db, table, texts, size // 2):
+        for name in _bulky_and_unique(db, table, rows, texts, size // 2):
             left_out[name] = "its texts are nearly all different, and too many to keep"
     return [attribute for attribute in wanted if attribute.name not in left_out], left_out
 
 
-def _bulky_and_unique(db: Database, table: Table, names: list[str], size: int) -> list[str]:
+def _bulky_and_unique(
+    db: Database, table: Table, rows: int, names: list[str], size: int
+) -> list[str]:
     """The text columns of over `size` bytes in which a value seldom repeats, by the first rows."""
-    if not names:
-        return []
-    ((rows,),) = db.rows(f"SELECT count(*) FROM {table.sql}")
     found = []
     for name in names:
         ((length, distinct, present),) = db.rows(

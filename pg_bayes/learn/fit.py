@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from pg_bayes.learn.chow_liu import chow_liu_families
-from pg_bayes.learn.count import count_cells
+from pg_bayes.learn.count import count_table
 from pg_bayes.learn.cuts import choose_cuts, losses
 from pg_bayes.learn.dictionary import MAX_STATES, Dictionaries
 from pg_bayes.learn.groups import independent_groups
@@ -172,12 +172,11 @@ class Fitter:
 
     def _within_budget(self, families: list[Family], limit: int = MAX_CELLS) -> Network | None:
         cells: list[Cells] | None
+        self._progress("counting", 0.0)
         if self._survey.complete:
-            self._progress("counting", 0.0)
             cells = list(map(self._trials.cells, families))
         else:
-            pieces = self._survey.read_again(self._states)
-            cells = count_cells(self._columns, families, pieces, limit)
+            cells = count_table(self._survey, self._states, families, limit)
         if cells is None or any(len(found.counts) > limit for found in cells):
             return None
         names = [column.name for column in self._columns]

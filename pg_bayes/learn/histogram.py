@@ -37,6 +37,14 @@ class Histogram(NamedTuple):
         firsts = np.flatnonzero(np.insert(np.ones(len(self.lows), np.bool_), after, ~joins))
         return both._merge(firsts, both.highs[firsts])
 
+    def unite(self, other: "Histogram") -> "Histogram":
+        """Take in any intervals. Those that overlap become one."""
+        order = np.concatenate([self.lows, other.lows]).argsort(kind="stable")
+        both = Histogram(*[np.concatenate(pair)[order] for pair in zip(self, other, strict=True)])
+        reach = np.maximum.accumulate(both.highs)
+        firsts = np.flatnonzero(np.append(True, both.lows[1:] > reach[:-1]))
+        return both._merge(firsts, reach[np.append(firsts[1:], len(reach)) - 1])
+
     def reduce(self, transfer: Transfer, limit: int) -> "Histogram":
         """Merge neighbours into about `limit` intervals. Frequent and non-finite values stay."""
         lows, highs = transfer.numbers(self.lows), transfer.numbers(self.highs)
@@ -79,6 +87,11 @@ class Histogram(NamedTuple):
             squares = self.variances + (self.means - means.repeat(lengths)) ** 2
             variances = np.nan_to_num(np.add.reduceat(shares * squares, firsts))
         return Histogram(self.lows[firsts], highs, counts, means, variances)
+
+
+def clock_unit(keys: Keys, limit: int) -> int:
+    """The finest unit, up to a day, in which some sorted timestamps take under `limit` values."""
+    return next((u for u in _CLOCK_UNITS if np.count_nonzero(np.diff(keys // u)) < limit), DAY)
 
 
 def calendar(kind: Kind, keys: Keys) -> list[Keys]:

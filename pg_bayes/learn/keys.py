@@ -5,6 +5,7 @@ arrive as one bytea for a whole chunk of rows.
 """
 
 import re
+from copy import copy
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -31,9 +32,9 @@ class Batch(NamedTuple):
     keys: Keys
     codes: Codes
 
-    def counts(self) -> Codes:
-        """The rows of each key, and last of NULL."""
-        return np.bincount(self.codes, minlength=len(self.keys) + 1)
+    def counts(self, weights: Codes | None = None) -> Codes:
+        """The rows of each key, and last of NULL. `weights` has the rows that each stands for."""
+        return np.bincount(self.codes, weights, len(self.keys) + 1).astype(np.intp, copy=False)
 
     def select(self, rows: NDArray[np.bool_]) -> "Batch":
         codes = self.codes[rows]
@@ -52,19 +53,25 @@ class Transfer:
     def __init__(self, attribute: Attribute, longest: int) -> None:
         assert attribute.kind is not None
         self.name, self.kind, self.longest = attribute.name, attribute.kind, longest
-        self._column = identifier(attribute.name)
-        self._base_type = attribute.base_type
-        self._type = attribute.base_type.rpartition(".")[2].strip('"')
+        self.column = identifier(attribute.name)
+        self.attribute = attribute
+        self.type = attribute.base_type.rpartition(".")[2].strip('"')
+
+    def renamed(self, name: str) -> "Transfer":
+        """The same, from a column of another name."""
+        other = copy(self)
+        other.column = identifier(name)
+        return other
 
     def select(self) -> str:
         """An aggregate that gathers the column."""
-        text = f"{self._column}::text"
-        if self.kind is Kind.ENUM or self._type == "bpchar":
+        text = f"{self.column}::text"
+        if self.kind is Kind.ENUM or self.type == "bpchar":
             # A cast would drop char(n)'s padding, and an enum's cast may be a user's function.
-            text = f"CASE WHEN {self._column} IS NOT NULL THEN concat({self._column}) END"
+            text = f"CASE WHEN {self.column} IS NOT NULL THEN concat({self.column}) END"
         if self.kind is Kind.TEXT:
             text = (
-                f"CASE WHEN octet_length({self._column}) > {self.longest} "
+                f"CASE WHEN octet_length({self.column}) > {self.longest} "
                 f"THEN left({text}, {self.longest + 1}) ELSE {text} END"
             )
         return f"array_agg({text})"
@@ -84,7 +91,7 @@ class Transfer:
 
     def read(self, db: Database, texts: list[str]) -> Keys:
         """The keys of some such texts."""
-        source = f"unnest($1::{self._base_type}[]) AS texts ({self._column})"
+        source = f"unnest($1::{self.attribute.base_type}[]) AS texts ({self.column})"
         keys, codes = self.decode(
             db.rows(f"SELECT {self.select()} FROM {source}", array(texts))[0][0]
         )
@@ -118,7 +125,7 @@ class _Binary(Transfer):
         return Batch(keys, codes)
 
     def _sent(self) -> tuple[str, int]:
-        return f"{self._type}send({self._column})", _WIDTHS[self._type]
+        return f"{self.type}send({self.column})", _WIDTHS[self.type]
 
     def _order(self, sent: Keys) -> Keys:
         return sent
@@ -126,7 +133,7 @@ class _Binary(Transfer):
 
 class _Float(_Binary):
     def spell(self, db: Database, keys: Keys) -> list[str]:
-        return _spell(db, self.numbers(keys), "float8", f"k::{self._type}")
+        return _spell(db, self.numbers(keys), "float8", f"k::{self.type}")
 
     def numbers(self, keys: Keys) -> Values:
         return _flip_negatives(keys).view(np.float64)
@@ -140,7 +147,7 @@ class _Float(_Binary):
 
 class _Time(_Binary):
     def spell(self, db: Database, keys: Keys) -> list[str]:
-        moment = f"'2000-01-01'::{self._type} + "
+        moment = f"'2000-01-01'::{self.type} + "
         if self.kind is Kind.DATE:
             moment += "k::int4"
         else:
@@ -157,7 +164,7 @@ class _Time(_Binary):
         return 2**31 - 1 if self.kind is Kind.DATE else _LARGEST
 
     def _sent(self) -> tuple[str, int]:
-        return f"{self._type}_send({self._column})", _WIDTHS.get(self._type, 8)
+        return f"{self.type}_send({self.column})", _WIDTHS.get(self.type, 8)
 
 
 class _FixedPoint(_Binary):
@@ -177,8 +184,8 @@ class _FixedPoint(_Binary):
         return np.where(keys == _LARGEST, np.nan, keys / 10.0**self._scale)
 
     def _sent(self) -> tuple[str, int]:
-        scaled = f"({self._column} * {10**self._scale})::int8"
-        return f"int8send(CASE {self._column} WHEN 'NaN' THEN {_LARGEST} ELSE {scaled} END)", 8
+        scaled = f"({self.column} * {10**self._scale})::int8"
+        return f"int8send(CASE {self.column} WHEN 'NaN' THEN {_LARGEST} ELSE {scaled} END)", 8
 
 
 class _Numeric(Transfer):

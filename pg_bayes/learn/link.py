@@ -10,6 +10,7 @@ from pg_bayes.model.network import View
 from pg_bayes.store import links
 from pg_bayes.store.database import Database, identifier
 from pg_bayes.store.links import MAX_BINS, MAX_COLUMNS, Join, Link
+from pg_bayes.store.sampling import sample_of
 
 SAMPLE_ROWS = 250_000
 _BRIDGE_ROWS = (2**20, 2**23)  # where a column arrives as texts, and where both arrive as bins
@@ -88,8 +89,7 @@ def _sample(
     thinned = max(sqrt(rate), sqrt(min(1.0, _MAX_JOINED / rows)))
     rates = (rate, 1.0) if most[1] == 1 else (1.0, rate) if most[0] == 1 else (thinned, thinned)
     ours, theirs = (
-        f"{side.table.sql} AS {alias}"
-        + f" TABLESAMPLE BERNOULLI ({100 * share}) REPEATABLE ({ord(alias)})" * (share < 1)
+        f"{sample_of(db, side.table, side.intact, share, ord(alias))} AS {alias}"
         for side, alias, share in zip((left, right), "lr", rates, strict=True)
     )
     db.rows("SELECT FROM setseed(0)")

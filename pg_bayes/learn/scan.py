@@ -1,7 +1,8 @@
 """Read a table in chunks of pages, with plain SELECTs that block no writer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
+from pg_bayes.learn.cursor import Output, gather, stream
 from pg_bayes.learn.keys import Batch, transfer_for
 from pg_bayes.learn.segments import Segment
 from pg_bayes.model.column import Kind
@@ -37,15 +38,17 @@ class Scan:
         self.transfers = [transfer_for(attribute, longest) for attribute in attributes]
         db.rows(_SETTINGS)
 
-    def chunks(self, phase: str, progress: Progress) -> Iterator[Chunk]:
-        gather = ", ".join(f"{t.select()} AS c{n}" for n, t in enumerate(self.transfers))
-        done = 0
-        for source in (source for segment in self.segments for source in segment.chunks()):
-            row = self.db.rows(f"SELECT {gather} FROM {source}")[0]
-            if row[0] is not None:
-                chunk = [
-                    t.decode(gathered) for t, gathered in zip(self.transfers, row, strict=True)
-                ]
+    def chunks(
+        self, phase: str, progress: Progress, without: Collection[Segment] = ()
+    ) -> Iterator[Chunk]:
+        done = sum(segment.rows for segment in without)
+        for segment in self.segments:
+            for chunk in () if segment in without else self._read(segment):
                 done += len(chunk[0].codes)
                 progress(phase, done / max(self.rows, done))
                 yield chunk
+
+    def _read(self, segment: Segment) -> Iterator[Chunk]:
+        if segment.remote:
+            return stream(self.db, [Output(t.column, t) for t in self.transfers], segment.source)
+        return filter(None, (gather(self.db, self.transfers, pages) for pages in segment.chunks()))

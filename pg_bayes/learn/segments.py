@@ -29,10 +29,7 @@ class Segment(NamedTuple):
     last: Place
 
     def chunks(self) -> Iterator[str]:
-        """What follows FROM, for each few pages in turn."""
-        if self.remote:
-            yield self.source
-            return
+        """What follows FROM, for each few pages of a local member in turn."""
         start = self.after
         while start < self.last:
             end = min((start[0] + CHUNK_PAGES, 0), self.last)

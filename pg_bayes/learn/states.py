@@ -75,9 +75,9 @@ class Census(ABC):
         self.rows = self.nulls = 0
         self._memory = memory
 
-    def add(self, batch: Batch) -> None:
-        counts = batch.counts()
-        self.rows += len(batch.codes)
+    def add(self, batch: Batch, weights: Codes | None = None) -> None:
+        counts = batch.counts(weights)
+        self.rows += int(counts.sum())
         self.nulls += int(counts[-1])
         if len(batch.keys):
             self._add(batch.keys, counts[:-1])
@@ -99,7 +99,7 @@ class Census(ABC):
         return states
 
 
-class _OrderedCensus(Census):
+class OrderedCensus(Census):
     def __init__(self, transfer: Transfer, memory: int) -> None:
         super().__init__(transfer, memory)
         nothing = np.zeros(0, np.int64)
@@ -114,16 +114,26 @@ class _OrderedCensus(Census):
         texts = self.transfer.spell(db, found.lows)
         return self._finish(ordered_states(db, self.transfer, found, texts, found.counts))
 
+    def add_intervals(self, found: Histogram, nulls: int) -> None:
+        self.rows += int(found.counts.sum()) + nulls
+        self.nulls += nulls
+        self.whole = False
+        if len(found.lows):
+            self._keep(self._histogram.unite(found))
+
     def _add(self, keys: Keys, counts: Codes) -> None:
         values = Histogram.of(self.transfer, keys, counts)
-        self._histogram = self._histogram.add(values) if self.size else values
-        limit = min(MAX_VALUES, self._memory // (200 if keys.dtype == object else 64))
+        self._keep(self._histogram.add(values) if self.size else values)
+
+    def _keep(self, histogram: Histogram) -> None:
+        self._histogram = histogram
+        limit = min(MAX_VALUES, self._memory // (200 if histogram.lows.dtype == object else 64))
         if self.size > (limit if self.whole else limit // 4):
             self._histogram = self._histogram.reduce(self.transfer, limit // 8)
             self.whole = False
 
 
-class _TextCensus(Census):
+class TextCensus(Census):
     """Counts texts, and forgets the rarest when they outgrow the memory."""
 
     def __init__(self, transfer: Transfer, memory: int) -> None:
@@ -153,6 +163,11 @@ class _TextCensus(Census):
         counts = np.array([count for _, count in ranked], np.float64)
         return self._finish(text_states(self.transfer, [text for text, _ in ranked], counts, spans))
 
+    def add_rare(self, rows: int, example: str) -> None:
+        """Take in rows whose texts are not known."""
+        self.rows += rows
+        self._forget(example)
+
     def _add(self, keys: Keys, counts: Codes) -> None:
         known = self._counts
         for text, count in zip(keys.tolist(), counts.tolist(), strict=True):
@@ -174,4 +189,4 @@ class _TextCensus(Census):
 
 
 def census_for(transfer: Transfer, memory: int) -> Census:
-    return (_OrderedCensus if transfer.kind in ORDERED else _TextCensus)(transfer, memory)
+    return (OrderedCensus if transfer.kind in ORDERED else TextCensus)(transfer, memory)

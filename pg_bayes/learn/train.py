@@ -56,17 +56,18 @@ def learn(
     Unless it holds the table exactly, the network takes only the share `room` of its size.
     """
     _check(table, options)
+    segments = find_segments(db, table)
     attributes, left_out = choose_attributes(
-        db, table, options.columns, options.keys, options.max_size
+        db, table, sum(s.rows for s in segments), options.columns, options.keys, options.max_size
     )
-    scan = Scan(db, attributes, find_segments(db, table))
+    scan = Scan(db, attributes, segments)
     budget = options.max_size - min(3000, options.max_size // 50)  # the rest is for notes
     if not attributes:
         bare = Network(scan.rows, [], [], [], [])
         network, sample = bare if size_of(bare) <= budget else None, []
     else:
         keys = {n for n, attribute in enumerate(attributes) if attribute.name in options.keys}
-        fitter = Fitter(db, Survey(scan, progress), budget, progress, keys)
+        fitter = Fitter(db, Survey(scan, progress, budget), budget, progress, keys)
         if not scan.rows:
             network = fitter.exact()
         elif options.structure == "chow-liu":

@@ -18,6 +18,7 @@ from pg_bayes.query.draw import Sampled, draw_queries
 from pg_bayes.query.statement import Statement
 from pg_bayes.report.truth import read_only
 from pg_bayes.store.database import identifier
+from pg_bayes.store.sampling import sample_of
 
 _SAMPLE_ROWS = 2000
 _DRAWS_PER_QUERY = 20  # a narrow table has few different queries
@@ -75,11 +76,8 @@ def drawn(access: Access, rows: int, count: int, seed: int) -> list[Source]:
     model = access.model
     columns = [column for column in model.network.columns if column.name in access.usable]
     names = [c.name if c.name in access.unquoted else identifier(c.name) for c in columns]
-    sampling = Statement(
-        f"SELECT {', '.join(names)} FROM {model.table.sql}"
-        f" TABLESAMPLE BERNOULLI ({min(100, 100 * _SAMPLE_ROWS / rows)}) REPEATABLE ({seed:d})",
-        names,
-    )
+    source = sample_of(model.db, model.table, [c.name for c in columns], _SAMPLE_ROWS / rows, seed)
+    sampling = Statement(f"SELECT {', '.join(names)} FROM {source} AS sample", names)
     # A scan may begin anywhere, and a seed should always give the same queries.
     sample = sorted(read_only(model.db, sampling.exact_texts()), key=repr)
     sampled = [
