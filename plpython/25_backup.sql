@@ -127,8 +127,9 @@ BEGIN
 END
 $$;
 
+-- A restore turns row_security off too.
 CREATE OR REPLACE FUNCTION bayes.restore() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 BEGIN
     CASE NEW.kind
         WHEN 'model' THEN PERFORM bayes.restore_model(NEW.item);

@@ -79,4 +79,4 @@ def copy_database(origin, target, *, dump=(), restore=("-j2",), plain=False, fol
         commands.append([tools / "pg_restore", *restore, "-d", target, file])
     for command in commands:
         result = subprocess.run(command, capture_output=True, text=True)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr

@@ -17,7 +17,7 @@ from pg_bayes.client.connection import fetch_value, open_connection
 from pg_bayes.client.hook import MODULE_FILE
 from pg_bayes.client.install import extension_folder, install, write_scripts
 from pg_bayes.client.library import library_path
-from pg_bayes.errors import SetupError
+from pg_bayes.errors import Error, SetupError
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # What a later version may bring: a new table, another type for a column that a view uses and for
@@ -126,6 +126,23 @@ def test_an_upgrade_keeps_what_users_have_built_and_revoked(bare, edited, put):
     assert changed - {"extension pg_bayes"} == {"function bayes.installation()"}
 
 
+def test_an_open_connection_answers_across_an_upgrade(bare, edited):
+    put_extension(bare)
+    bare.execute(SETUP)
+    train(bare.info.dsn, "visits")
+    with open_connection(bare.info.dsn) as other:
+        other.execute(f"LOAD '{extension_folder(bare) / MODULE_FILE}'")
+        other.execute("SET pg_bayes.planner = on; SET pg_bayes.planner_min_cost = 0")
+        for number in range(2):
+            assert source(other) == "model"
+            plan = fetch_value(
+                other, "EXPLAIN (FORMAT JSON) SELECT FROM visits WHERE pages % 5 = 0"
+            )
+            assert plan[0]["Plan"]["Plan Rows"] == 2000
+            (edited / "plpython/99_nothing.sql").write_text(f"-- version {number}")
+            put_extension(bare)
+
+
 def test_the_first_version_upgrades(cluster, bare):
     folder = extension_folder(bare)
     script = gzip.decompress((FIXTURES / "pg_bayes--0.1.0.sql.gz").read_bytes()).decode()
@@ -139,6 +156,9 @@ def test_the_first_version_upgrades(cluster, bare):
             (relation, version, trained_at, rows, bytes, columns, types, options, footprint)
         VALUES ('visits', 1, now(), 10000, 0, '{pages}', '{integer}', '{"columns": ["pages"]}',
             bayes.footprint('visits'))""")
+    with pytest.raises(Error) as raised:
+        train(bare.info.dsn, "visits")
+    assert "pg-bayes doctor" in raised.value.hint
     put_extension(bare)
 
     assert source(bare) == "exact"

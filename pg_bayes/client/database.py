@@ -1,5 +1,6 @@
 """The database interface, over psycopg."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -68,7 +69,10 @@ def translate(error: psycopg.Error) -> Error:
     """The same failure, as one of our errors."""
     if error.sqlstate is None and isinstance(error, psycopg.OperationalError):
         return SetupError("the connection to the server was lost", "Connect again.", "08006")
-    return Error(error.diag.message_primary or str(error), error.diag.message_hint, error.sqlstate)
+    message, hint = error.diag.message_primary or str(error), error.diag.message_hint
+    if error.sqlstate in ("42883", "42P01") and re.search(r'[ "]bayes\.', message):
+        hint = "The database may have another version of pg_bayes. Run: pg-bayes doctor"
+    return Error(message, hint, error.sqlstate)
 
 
 def _encode(sql: str) -> bytes:
