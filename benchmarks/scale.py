@@ -1,8 +1,9 @@
 """flights3m ten times over, with later dates: training, answering and refreshing at that size."""
 
-import resource
+import re
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import mean
 from threading import Event, Thread
 from typing import Any
@@ -67,7 +68,9 @@ def _load(db: Any) -> None:
 def _train(dsn: str, table: str) -> tuple[float, float]:
     with pg_bayes.connect(dsn) as client:
         seconds = timed(client.train, table)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage() would give the parent's peak, if that is higher.
+    (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return seconds, int(peak) / 1024
 
 
 def _answering(bench: Bench, table: str) -> list[float]:
