@@ -4,7 +4,7 @@ import pytest
 from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.client.database import ClientDatabase
-from pg_bayes.learn import segments, survey
+from pg_bayes.learn import segments, spool, survey
 from pg_bayes.model.column import NUMBERS, ORDERED, Kind
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import array
@@ -100,10 +100,12 @@ def test_awkward_values_are_held_exactly(db, declared):
         assert column.values == in_order
 
 
-@pytest.fixture(params=["in memory", "streamed"])
+@pytest.fixture(params=["in memory", "spooled", "streamed"])
 def memory(request, monkeypatch):
-    """Streaming has so little memory that censuses overflow and the table is read twice."""
+    """With so little memory, censuses overflow and the rows are read twice: from a file or anew."""
     if request.param == "streamed":
+        monkeypatch.setattr(spool, "MAX_BYTES", 1000)
+    if request.param != "in memory":
         monkeypatch.setattr(segments, "CHUNK_PAGES", 8)
         monkeypatch.setattr(survey, "SAMPLE_ROWS", 4000)
         monkeypatch.setattr(survey, "CENSUS_MEMORY", 2**20)

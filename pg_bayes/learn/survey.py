@@ -10,6 +10,7 @@ from pg_bayes.engine.factors import Codes
 from pg_bayes.learn.dictionary import MAX_STATES
 from pg_bayes.learn.scan import Chunk, Progress, Scan
 from pg_bayes.learn.shards import Shards
+from pg_bayes.learn.spool import Spool
 from pg_bayes.learn.states import States, census_for
 
 Rows = list[Codes]  # each column's states, for the same rows
@@ -42,7 +43,10 @@ class Survey:
             chunks = chain(
                 self.shards.sample(1.0), scan.chunks("reading", progress, self.shards.segments)
             )
+        self._spool = Spool() if self._rate < 1 and not self.remote else None
         for chunk in chunks:
+            if self._spool:
+                self._spool.add(chunk)
             for census, batch in zip(self.censuses, chunk, strict=True):
                 census.add(batch)
             self._keep(chunk, 1.0)
@@ -56,8 +60,13 @@ class Survey:
 
     def read_again(self, states: list[States]) -> Iterator[Rows]:
         """All rows but those of the shards."""
-        chunks = self._scan.chunks("counting", self._progress, self.shards.segments)
-        return (_encode(states, chunk) for chunk in chunks)
+        if self._spool and self._spool.whole:
+            for chunk, done in self._spool.chunks():
+                self._progress("counting", done)
+                yield _encode(states, chunk)
+        else:
+            for chunk in self._scan.chunks("counting", self._progress, self.shards.segments):
+                yield _encode(states, chunk)
 
     def estimate_distinct(self, number: int, states: States) -> None:
         """Fill in the distinct values of a column's spans, by Haas and Stokes's estimator."""
