@@ -16,14 +16,20 @@ BEGIN ATOMIC
 END;
 
 -- All that gives a column's values their meaning: type, collation, and an enum's labels.
+-- Its callers pin the search_path: doing so here for each column would take most of a call's checks.
 CREATE OR REPLACE FUNCTION bayes.column_type(attribute pg_attribute) RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN concat_ws(
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    declared text := concat_ws(
         ' ',
         format_type(attribute.atttypid, attribute.atttypmod),
         nullif(attribute.attcollation, 0)::regcollation
-    ) || CASE WHEN attribute.atttypid < 16384 THEN '' ELSE coalesce((
+    );
+BEGIN
+    IF attribute.atttypid < 16384 THEN
+        RETURN declared;
+    END IF;
+    RETURN declared || coalesce((
         WITH RECURSIVE bases (type) AS (
             SELECT attribute.atttypid
             UNION
@@ -31,7 +37,7 @@ BEGIN
         )
         SELECT ' ' || encode(sha256(textsend(array_agg(enumlabel ORDER BY enumsortorder)::text)), 'hex')
         FROM bases JOIN pg_enum ON enumtypid = bases.type
-    ), '') END;
+    ), '');
 END
 $$;
 

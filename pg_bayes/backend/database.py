@@ -1,6 +1,6 @@
 """The database interface, over SPI."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from time import monotonic
@@ -34,6 +34,9 @@ class ServerDatabase:
             return [tuple(row.values()) for row in _plan(sql, parameters).execute(parameters)]
         except plpy.SPIError as error:
             raise _translate(error) from None
+
+    def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
+        return map(self.rows, statements)
 
     def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
         plan = None

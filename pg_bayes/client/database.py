@@ -1,7 +1,8 @@
 """The database interface, over psycopg."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +24,20 @@ class ClientDatabase:
     def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
         cursor = self._execute(sql, parameters, prepare=False)
         return cursor.fetchall() if cursor.description is not None else []
+
+    def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
+        with ThreadPoolExecutor(1) as pool:
+            waiting = None
+            try:
+                for statement in statements:
+                    rows, waiting = waiting and waiting.result(), pool.submit(self.rows, statement)
+                    if rows is not None:
+                        yield rows
+                if waiting:
+                    yield waiting.result()
+            except KeyboardInterrupt:
+                self.connection.cancel_safe()
+                raise
 
     def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
         return lambda *parameters: self._execute(sql, parameters, prepare=None).fetchall()

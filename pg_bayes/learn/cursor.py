@@ -1,6 +1,6 @@
 """Read a query's rows a piece at a time, where there are no pages to go by."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -21,11 +21,14 @@ class Output(NamedTuple):
     transfer: Transfer
 
 
-def gather(db: Database, transfers: Sequence[Transfer], source: str) -> list[Batch] | None:
-    """Some columns of what follows FROM, unless it has no rows."""
+def gather(
+    db: Database, transfers: Sequence[Transfer], sources: Iterable[str]
+) -> Iterator[list[Batch]]:
+    """Some columns of each thing that may follow FROM, unless it has no rows."""
     aggregates = ", ".join(f"{t.select()} AS c{n}" for n, t in enumerate(transfers))
-    (row,) = db.rows(f"SELECT {aggregates} FROM {source}")
-    return None if row[0] is None else [t.decode(v) for t, v in zip(transfers, row, strict=True)]
+    for (row,) in db.each(f"SELECT {aggregates} FROM {source}" for source in sources):
+        if row[0] is not None:
+            yield [t.decode(gathered) for t, gathered in zip(transfers, row, strict=True)]
 
 
 def stream(db: Database, outputs: Sequence[Output], source: str) -> Iterator[list[Batch]]:
@@ -37,8 +40,8 @@ def stream(db: Database, outputs: Sequence[Output], source: str) -> Iterator[lis
     db.rows(f"DECLARE {name} NO SCROLL CURSOR FOR SELECT {', '.join(columns)} FROM {source}")
     layout = ", ".join(f"{t.column} {kind}" for t, kind in zip(transfers, types, strict=True))
     piece = f"bayes.next_rows('{name}', {max(1, PIECE_CODES // codes)}) AS piece ({layout})"
-    while chunk := gather(db, transfers, piece):
-        yield chunk
+    while chunks := list(gather(db, transfers, [piece])):
+        yield from chunks
     db.rows(f"CLOSE {name}")
 
 

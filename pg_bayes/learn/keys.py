@@ -23,6 +23,8 @@ Keys = NDArray[Any]  # int64, or str objects
 DAY = 86_400_000_000  # in the microseconds of a timestamp's key, which count from 2000-01-01
 _LARGEST = 2**63 - 1
 _LARGEST_FLOAT = np.finfo(np.float64).max
+_ESCAPE = "\x01"
+_ESCAPED, _SEPARATOR, _NULL = (_ESCAPE + letter for letter in "esn")
 _WIDTHS = {"int2": 2, "int4": 4, "int8": 8, "float4": 4, "float8": 8, "date": 4}
 
 
@@ -74,15 +76,17 @@ class Transfer:
                 f"CASE WHEN octet_length({self.column}) > {self.longest} "
                 f"THEN left({text}, {self.longest + 1}) ELSE {text} END"
             )
-        return f"array_agg({text})"
+        # One long text costs far less than an array, on both sides.
+        escaped = f"""replace({text} COLLATE "C", '{_ESCAPE}', '{_ESCAPED}')"""
+        return f"string_agg(coalesce({escaped}, '{_NULL}'), '{_SEPARATOR}')"
 
     def decode(self, gathered: Any) -> Batch:
-        positions = dict.fromkeys(gathered, 0)
-        positions.pop(None, None)
-        keys = np.array(list(positions), object)
-        positions = dict(zip(positions, range(len(keys)), strict=True))
-        positions[None] = len(keys)
-        codes = np.fromiter(map(positions.__getitem__, gathered), np.int32, len(gathered))
+        texts = gathered.split(_SEPARATOR)
+        positions = dict.fromkeys(texts, 0)
+        positions.pop(_NULL, None)
+        keys = np.array([text.replace(_ESCAPED, _ESCAPE) for text in positions], object)
+        positions = dict(zip([*positions, _NULL], range(len(keys) + 1), strict=True))
+        codes = np.fromiter(map(positions.__getitem__, texts), np.int32, len(texts))
         return Batch(keys, narrow(codes, len(positions)))
 
     def spell(self, db: Database, keys: Keys) -> list[str]:

@@ -42,13 +42,15 @@ class Scan:
         self, phase: str, progress: Progress, without: Collection[Segment] = ()
     ) -> Iterator[Chunk]:
         done = sum(segment.rows for segment in without)
-        for segment in self.segments:
-            for chunk in () if segment in without else self._read(segment):
-                done += len(chunk[0].codes)
-                progress(phase, done / max(self.rows, done))
-                yield chunk
+        for chunk in self._read([s for s in self.segments if s not in without]):
+            done += len(chunk[0].codes)
+            progress(phase, done / max(self.rows, done))
+            yield chunk
 
-    def _read(self, segment: Segment) -> Iterator[Chunk]:
-        if segment.remote:
-            return stream(self.db, [Output(t.column, t) for t in self.transfers], segment.source)
-        return filter(None, (gather(self.db, self.transfers, pages) for pages in segment.chunks()))
+    def _read(self, segments: list[Segment]) -> Iterator[Chunk]:
+        local = (pages for segment in segments if not segment.remote for pages in segment.chunks())
+        yield from gather(self.db, self.transfers, local)
+        for segment in filter(lambda segment: segment.remote, segments):
+            yield from stream(
+                self.db, [Output(t.column, t) for t in self.transfers], segment.source
+            )

@@ -1,6 +1,6 @@
 """The little that pg_bayes needs of a database, so that one code base runs over SPI and psycopg."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -16,6 +16,9 @@ class Database(Protocol):
         Result columns need distinct names, and types that both drivers read alike: text,
         integers, float8, boolean, bytea and arrays of those.
         """
+
+    def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
+        """The rows of each statement. The next may run while the caller works on these."""
 
     def prepare(self, sql: str) -> Callable[..., list[tuple[Any, ...]]]:
         """Like `rows`, for a statement of ours that runs often. Its parameters are text."""
