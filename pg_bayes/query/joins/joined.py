@@ -94,6 +94,10 @@ class JoinedModel(Model):
         sample._is_sample, sample._groups = True, [0]
         return Witness(checked, sample, found.weight)
 
+    @property
+    def is_checked(self) -> bool:
+        return self._checker is not None
+
     def knows_each_row(self, columns: frozenset[int]) -> bool:
         if self._checker:
             return False

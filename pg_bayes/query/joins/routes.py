@@ -13,7 +13,7 @@ from pg_bayes.store.links import ALONE, Bridge, Link
 
 # The squared relative error to allow where nothing is known of what ties two tables together.
 UNKNOWN_BIAS = 1.0
-# Up to here, matching by value gives bounds within the default max_error.
+# Up to here, matching by value is as good as any other way.
 _SLIGHT_BIAS = 0.001
 
 
@@ -49,7 +49,10 @@ class Router:
             found = models[0].remember(
                 (way, *key), [], lambda: passage(way, models[0], keys[0], models[1], keys[1], link)
             )
-            sure = way == Way.VALUES or (link and _only_size_matters(link, models, keys, wanted))
+            # A model's calibration never saw its key weighed as another table weighs it.
+            known = way == Way.VALUES and not biases[way]
+            whole = way != Way.VALUES or len(pairs) == 1  # models may invent pairs of values
+            sure = known or (link and whole and _only_size_matters(link, models, keys, wanted))
             slight = sure and biases[way] <= _SLIGHT_BIAS
             return Route(found, biases[way] if slight else max(biases[way], UNKNOWN_BIAS))
 
