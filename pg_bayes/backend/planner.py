@@ -14,7 +14,7 @@ from pg_bayes.query.filters import alternatives
 from pg_bayes.query.freshness import nothing_known, require_current
 from pg_bayes.query.joins.counter import JoinCounter
 from pg_bayes.query.question import Aggregate, Question
-from pg_bayes.query.session import Session, is_refusal
+from pg_bayes.query.session import DEFAULT_MAX_ERROR, Session, is_refusal
 from pg_bayes.query.syntax import Expr
 
 _COUNT = (Aggregate("count"),)
@@ -91,7 +91,7 @@ class Planner:
                 part.joint for part in alternatives(access.model, clause)
             ):
                 return None
-            _count(access, clause)
+            total(access.model, _question(clause), DEFAULT_MAX_ERROR)
         except Error as error:
             if not is_refusal(error):
                 raise

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine.tree import Measure
+from pg_bayes.errors import Unanswerable
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear
 from pg_bayes.query.clipping import clipped
@@ -14,6 +15,7 @@ from pg_bayes.query.filters import alternatives
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import LINEAR, SPREADS, Aggregate, Question
+from pg_bayes.query.relating import argument_relates, question_relates
 from pg_bayes.query.witness import Testimony
 
 _COUNT_ALL = (Aggregate("count"),)
@@ -58,17 +60,27 @@ def _estimate(model: Model, question: Question, keys: Sequence[int], bounded: bo
         columns: groups.collect(measures=own) if number else groups.parcels
         for number, (columns, own) in enumerate(zip(batches, measures, strict=False))
     }
-    results = [
-        linear.from_expansion(groups, tallies.get(e.columns, groups.parcels), aggregate.function, e)
-        if e
-        else _by_value(groups, aggregate)
-        for aggregate, e in zip(question.aggregates, expansions, strict=True)
-    ]
+    results: list[Estimate | Pick] = []
+    for aggregate, expansion in zip(question.aggregates, expansions, strict=True):
+        if not expansion:
+            results.append(_by_value(groups, aggregate))
+            continue
+        parcels = tallies.get(expansion.columns, groups.parcels)
+        # Over a whole table, each column's own total is known however they are tied.
+        marginal = not (question.where or keys) and all(
+            len(measure.vectors) == 1 for measure in expansion.measures
+        )
+        if len(expansion.columns) > 1 and not marginal and argument_relates(model, aggregate):
+            parcels = groups.doubting(parcels, aggregate.condition, aggregate.argument)
+        results.append(linear.from_expansion(groups, parcels, aggregate.function, expansion))
     return Grouping(keys, groups, results)
 
 
-def total(model: Model, question: Question) -> float | None:
-    """The one aggregate of a question without keys, and no bounds."""
+def total(model: Model, question: Question, limit: float = np.inf) -> float | None:
+    """The one aggregate of a question without keys, and no bounds.
+
+    One that relates columns may be no more than a guess, so its error is held to `limit`.
+    """
     if question.aggregates == _COUNT_ALL:
         parts = alternatives(model, question.where)
         # The commonest call needs no more than this.
@@ -79,13 +91,26 @@ def total(model: Model, question: Question) -> float | None:
         ):
             shape = Shape(frozenset(parts[0].allowed), (), frozenset())
             return round(float(np.add.reduce(model.tally(shape, parts[0].allowed, (), ()).rows)))
+    checked = limit < np.inf and question_relates(model, question)
     with np.errstate(all="ignore"):
-        (result,) = estimate(model, question, (), bounded=False).aggregates
+        (result,) = estimate(model, question, (), bounded=checked).aggregates
     assert isinstance(result, Estimate)
+    if checked:
+        _require_within(result, limit)
     if result.taken and result.taken.values[0] < HALF_A_ROW:
         return None
     value = float(result.numbers.values[0])
     return value if result.scale is None else round(value, result.scale)
+
+
+def _require_within(result: Estimate, limit: float) -> None:
+    value, low, high = (float(side[0]) for side in result.numbers)
+    if max(value - low, high - value) > limit * abs(value):
+        raise Unanswerable(
+            "the model knows too little of how these columns relate within a row:"
+            f" the answer may be anywhere from {low:.6g} to {high:.6g}",
+            "Use bn_aqp(), train with a larger --max-size, or raise pg_bayes.max_error.",
+        )
 
 
 def _knows_each_row(model: Model, question: Question, expansion: linear.Expansion) -> bool:

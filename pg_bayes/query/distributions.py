@@ -209,7 +209,7 @@ class _Ladder:
         grouper = Grouper(model, self.expr)
         if grouper.layers:
             domain.require_whole("this aggregate")
-        parcels = self._groups.collect(condition, grouper.keys)
+        parcels = self._groups.collect(condition, grouper.keys, argument=self.expr)
         classes = grouper.classify(parcels.codes)
         self.domains, self.size, self._examples = (
             grouper.domains,

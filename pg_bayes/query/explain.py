@@ -12,7 +12,7 @@ from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.joins.routes import Route
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.question import Aggregate, Query
-from pg_bayes.query.session import Session, is_refusal, require_within, run
+from pg_bayes.query.session import Session, as_refusal, is_refusal, require_within, run
 from pg_bayes.query.statement import check
 from pg_bayes.query.syntax import Expr, columns, sql
 
@@ -34,7 +34,7 @@ def explain(session: Session, text: str) -> list[str]:
         hint = (
             [f"Hint: {error.hint}"] if error.hint and "as bn_aqp() does" not in error.hint else []
         )
-        return ["Source: exact", f"Reason: {error.message}", *hint, *details]
+        return ["Source: exact", f"Reason: {as_refusal(error).message}", *hint, *details]
     bound = (
         f"within {answer.error:.2%}, by its 95% bounds"
         if answer.error

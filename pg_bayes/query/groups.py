@@ -19,6 +19,7 @@ from pg_bayes.query.estimates import Bounded
 from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
 from pg_bayes.query.joint import Coarse, Joint, ordering
 from pg_bayes.query.model import Model
+from pg_bayes.query.relating import relates
 from pg_bayes.query.syntax import Expr, both, columns
 from pg_bayes.query.ties import hidden_ties
 
@@ -96,7 +97,7 @@ class Groups:
         self.model = model
         self.where = where
         self.groupers = [_grouper(model, key) for key in keys]
-        self._joint_keys = [grouper.expr for grouper in self.groupers if grouper.joint]
+        self._joint_keys = [g.expr for g in self.groupers if g.joint and relates(g.expr)]
         self.bounded = bounded
         self._sparse: Codes | None = None
         self._slots = self.count = 1
@@ -178,16 +179,19 @@ class Groups:
         condition: Expr | None = None,
         keys: Sequence[Key] = (),
         measures: Sequence[Measure] = (),
+        argument: Expr | None = None,
     ) -> Parcels:
-        """Tally the matching rows that also meet a condition, keeping some more keys."""
+        """Tally the matching rows that also meet a condition, keeping the keys of an argument."""
         kept = [key for grouper in self.groupers for key in grouper.keys]
         start = len(kept)
         kept += keys
-        parts = [
-            self.doubting(self._tally(*layer, measures), [*alternative.joint, *self._joint_keys])
-            for alternative in alternatives(self.model, both(self.where, condition))
-            for layer in self._layers(alternative, kept)
-        ]
+        related = bool(self._joint_keys or (argument and relates(argument)))
+        parts = []
+        for alternative in alternatives(self.model, both(self.where, condition)):
+            doubted = related or any(map(relates, alternative.joint))
+            for layer in self._layers(alternative, kept):
+                part = self._tally(*layer, measures)
+                parts.append(self.doubting(part, condition, argument) if doubted else part)
         found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), measures)
         if not kept:
             return found
@@ -202,9 +206,13 @@ class Groups:
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
         return found._replace(slots=self._place(classes), codes=found.codes[start:])
 
-    def doubting(self, parcels: Parcels, exprs: Sequence[Expr]) -> Parcels:
-        """With the doubt that comes of comparing columns in some expressions."""
-        if not (exprs and self.bounded and (doubt := hidden_ties(self.model, exprs))):
+    def doubting(self, parcels: Parcels, *exprs: Expr | None) -> Parcels:
+        """With the doubt that comes of relating columns, here or in the filter or the keys."""
+        asked = frozenset().union(*(shape.columns for shape, _ in parcels.sources))
+        if not self.bounded or self.model.is_checked or self.model.knows_each_row(asked):
+            return parcels
+        every = [*filter(None, (self.where, *exprs)), *(g.expr for g in self.groupers)]
+        if not (doubt := hidden_ties(self.model, every, len(asked))):
             return parcels
         before = np.zeros(len(parcels.rows)) if parcels.doubts is None else parcels.doubts
         return parcels._replace(doubts=before + doubt)

@@ -13,6 +13,7 @@ from pg_bayes.errors import TooLarge
 from pg_bayes.query import single
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.model import TRUE, Classes, Figures, Model, Rows
+from pg_bayes.query.relating import is_condition
 from pg_bayes.query.syntax import COMPARISONS, Expr, columns
 
 # Sending more combinations than this share of the rows is slower than the exact query.
@@ -83,7 +84,7 @@ class Joint:
     def _merge(self, domain: Domain) -> tuple[Codes, int]:
         """Make one class of the states that the expression cannot tell apart."""
         parts = _parts_on(self.expr, domain.name)
-        if not all(map(_is_condition, parts)):
+        if not all(map(is_condition, parts)):
             if len(self.domains) > 1:
                 domain.require_whole("an expression over several columns")
             return np.arange(domain.size), domain.size
@@ -162,11 +163,6 @@ def _compared_ranks(model: Model, expr: Expr) -> list[Codes]:
 def _parts_on(expr: Expr, name: str) -> list[Expr]:
     """The largest parts of an expression that mention one column and no other."""
     names = columns(expr)
-    if names == {name} and (expr.kind == "column" or _is_condition(expr)):
+    if names == {name} and (expr.kind == "column" or is_condition(expr)):
         return [expr]
     return [part for arg in expr.args for part in _parts_on(arg, name)] if name in names else []
-
-
-def _is_condition(expr: Expr) -> bool:
-    compares = expr.kind == "operator" and (expr.name in COMPARISONS or "~" in expr.name)
-    return compares or expr.kind in ("and", "or", "not", "is", "in")

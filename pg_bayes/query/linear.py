@@ -129,7 +129,7 @@ def evaluate(groups: Groups, aggregate: Aggregate) -> tuple[Parcels, Moments, Ex
     if not aggregate.argument or not columns(aggregate.argument):
         raise Unanswerable(f"models do not cover this {aggregate.function}() of a constant")
     joint = Joint(groups.model, aggregate.argument)
-    parcels = groups.doubting(groups.collect(aggregate.condition, joint.keys), [joint.expr])
+    parcels = groups.collect(aggregate.condition, joint.keys, argument=joint.expr)
     (values, known, kind, scale), deviations = joint.figures(parcels.codes)
     polynomials.require_number(kind)
     square = None if deviations is None else values * values + deviations * deviations

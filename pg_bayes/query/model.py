@@ -116,6 +116,11 @@ class Model:
         """What checks the answer to a question, if it needs that and can have it."""
         return None
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether this is one of a witness's models, whose sample shows any tie as it is."""
+        return False
+
     def spend(self, count: int, items: str) -> None:
         """Account for groups or values that go through the server one by one."""
         self._groups[0] += count if items == "groups" else 0
@@ -240,6 +245,14 @@ class Model:
         )
         return Figures(
             np.array(values, np.float64), np.array(known, np.float64), type_oid, scale or 0
+        )
+
+    def type_of(self, expr: Expr) -> int:
+        """The type of any expression."""
+        rows = [(self.domains[name], "{NULL}") for name in sorted(columns(expr))]
+        summary = "pg_catalog.pg_typeof(v)::pg_catalog.oid::pg_catalog.int8"
+        return self.remember(
+            ("type", expr), [], lambda: int(self._evaluate(sql(expr), summary, rows)[0])
         )
 
     def classes(self, expr: Expr, rows: Rows) -> Classes:

@@ -8,6 +8,7 @@ import numpy as np
 from pg_bayes.engine.factors import Values
 from pg_bayes.engine.tree import Measure
 from pg_bayes.errors import Unanswerable
+from pg_bayes.model.column import NUMBERS
 from pg_bayes.query import single
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.model import Figures, Model
@@ -17,6 +18,7 @@ INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8 = 21, 23, 20, 1700, 700, 701
 NUMBER_TYPES = (INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8)  # each is converted to any later one
 MAX_TERMS = 48
 
+_DATE, _UNTYPED = 1082, 25  # a literal with no type is text by itself
 _LIMITS = {INT2: 2.0**15, INT4: 2.0**31, INT8: 2.0**63, NUMERIC: 1e150, FLOAT8: 1e150}
 
 
@@ -68,6 +70,12 @@ def polynomial(model: Model, expr: Expr) -> Polynomial:
         raise NotPolynomial
     if expr.kind == "case":
         return _case(model, expr)
+    if any(model.domains[name].kind not in NUMBERS for name in names):
+        types = [model.type_of(arg) for arg in expr.args]
+        if types == [_DATE, _DATE] and len(names) > 1:
+            return _operate(expr.name, *(_days(model, arg) for arg in expr.args))
+        if not set(types) <= {*NUMBER_TYPES, _UNTYPED}:
+            raise NotPolynomial
     first, *others = (polynomial(model, arg) for arg in expr.args)
     if expr.kind == "negative":
         return _negative(first)
@@ -117,6 +125,16 @@ def _is_arithmetic(expr: Expr) -> bool:
         or (expr.kind == "operator" and expr.name in ("+", "-", "*", "/"))
         or (expr.kind == "cast" and expr.name in ("DOUBLE PRECISION", "DECIMAL"))
     )
+
+
+def _days(model: Model, date: Expr) -> Polynomial:
+    """A date as a number, for subtracting it from another."""
+    if len(names := columns(date)) != 1:
+        raise NotPolynomial
+    domain = model.domains[names.pop()]
+    domain.require_whole("a difference of dates")
+    days = Expr("operator", "-", (date, Expr("string", "2000-01-01")))
+    return _leaf(*single.figures(model, domain, days), domain.number)
 
 
 def _leaf(

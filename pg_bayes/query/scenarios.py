@@ -18,6 +18,8 @@ from pg_bayes.query.syntax import Select, expressions, walk
 
 _MIXED_SCENARIOS = 8
 
+_ENDLESS = '"-Infinity"', '"Infinity"'  # as JSON has them
+
 
 def mixes(block: Select, uncertain: list[int], cut: bool) -> bool:
     """Whether a result depends on several estimates, which all low and all high do not bound."""
@@ -81,8 +83,11 @@ def _range(
     """One column's bounds and error, from its cells in the answer and then in each scenario."""
     missing = cells == "null"
     unsteady = flickers | (missing.any(axis=0) & ~missing.all(axis=0))
+    texts = np.where(missing, "nan", cells)
+    for end in _ENDLESS:
+        texts[cells == end] = end.strip('"')
     try:
-        numbers = np.where(missing, "nan", cells).astype(np.float64)
+        numbers = texts.astype(np.float64)
     except ValueError:  # not numbers: a value is either right or wrong
         ends = [sorted(set(own) - {"null"}) or ["null"] for own in cells.T[:count].tolist()]
         wrong = unsteady | (cells != cells[0]).any(axis=0)
@@ -97,6 +102,8 @@ def _range(
     for row in (unsteady & ~missing[0]).nonzero()[0].tolist():
         reach = widths[row] if missing[1:, row].sum() < len(cells) - 1 else abs(value[row])
         lows[row], highs[row] = f"{value[row] - reach:.15g}", f"{value[row] + reach:.15g}"
+        if reach >= np.finfo(np.float64).max:
+            lows[row], highs[row] = _ENDLESS
     widths = np.where(unsteady, np.maximum(np.abs(low), np.abs(high)), widths)
     if weights is not None:
         weights = np.append(weights, np.full(len(value) - count, weights.min(initial=1)))

@@ -89,7 +89,7 @@ class Session:
         try:
             if access.changes:
                 require_current(access.model, question, access.changes, self.limit(None))
-            value = total(access.model, question)
+            value = total(access.model, question, self.limit(None))
             if access.changes.added or not access.tracked:
                 counted = question._replace(aggregates=(Aggregate("count", None),))
                 rows = value if question == counted else total(access.model, counted)

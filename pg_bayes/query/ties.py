@@ -5,7 +5,7 @@ filter on single columns would notice, but a comparison does. They still show as
 along the diagonal, no wider than a bin, and any row of that ridge may lie on either side.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import sqrt
 
 import numpy as np
@@ -15,40 +15,45 @@ from pg_bayes.engine.tree import Measure
 from pg_bayes.model.inference import Shape
 from pg_bayes.query.joint import ranks
 from pg_bayes.query.model import Model
-from pg_bayes.query.syntax import COMPARISONS, Expr, column, columns, walk
+from pg_bayes.query.syntax import COMPARISONS, TRUE, Expr, column, columns, replace, walk
 
 _MAX_STEPS = 4096  # with more, the bands are too narrow for the columns' own shapes to matter
+_UNBOUNDED = 1e30  # and yet finite, as no rows times this are none
 _MARGIN = 2.0  # a ridge that is spread over a bin shows only in part
 
 
-def hidden_ties(model: Model, exprs: Iterable[Expr]) -> float:
-    """How many rows the comparisons in some expressions put in doubt, for each that is expected."""
-    doubt = 0.0
-    for node in (node for expr in exprs for node in walk(expr)):
-        if node.kind == "operator" and node.name in COMPARISONS:
-            differences = (part for part in walk(node) if part[:2] == ("operator", "-"))
-            for pair in filter(None, map(_opposed, (node, *differences))):
-                doubt += _doubts(model, *pair)[node.name in ("=", "<>")]
-    return doubt
+def hidden_ties(model: Model, exprs: Sequence[Expr], width: int) -> float:
+    """How many rows are in doubt for each that is expected, where some expressions relate columns.
+
+    `exprs` are all that select or divide the rows, and the question has `width` columns. The ridge
+    is measured on the whole table, so it bounds a comparison only if nothing can single it out.
+    """
+    compared = {node for expr in exprs for node in walk(expr) if _is_plain(node)}
+    rest = (replace(expr, lambda node: TRUE if node in compared else None) for expr in exprs)
+    if len(compared) != 1 or width != 2 or any(map(columns, rest)):
+        return _UNBOUNDED
+    (node,) = compared
+    return _doubts(model, *sorted(columns(node)))[node.name in ("=", "<>")]
 
 
-def _opposed(node: Expr) -> list[str]:
-    """An operator's two columns, if each side has one of its own."""
-    left, right = map(columns, node.args)
-    return sorted(left | right) if len(left) == len(right) == 1 and left != right else []
+def _is_plain(node: Expr) -> bool:
+    compares = node.kind == "operator" and node.name in COMPARISONS
+    return compares and all(arg.kind == "column" for arg in node.args) and len(columns(node)) == 2
 
 
 def _doubts(model: Model, left: str, right: str) -> tuple[float, float]:
     """The doubt in an order, and in an equality."""
     (owner, first), (other, second) = (model.owner(model.domains[n].number) for n in (left, right))
-    if owner is not other or owner.knows_each_row(frozenset((first, second))):
+    if owner is not other:
+        return _UNBOUNDED, _UNBOUNDED
+    if owner.knows_each_row(frozenset((first, second))):
         return 0.0, 0.0
     return owner.remember(("ties", first, second), [], lambda: _measure(owner, first, second))
 
 
 def _measure(model: Model, *numbers: int) -> tuple[float, float]:
     if not (places := ranks(model, *(column(model.network.names[n]) for n in numbers))):
-        return 0.0, 0.0
+        return _UNBOUNDED, _UNBOUNDED
     measures = [
         Measure({number: (own >= 0) * own.astype(np.float64) ** power})
         for number, own in zip(numbers, places, strict=True)
