@@ -37,6 +37,11 @@ def _modelled(db: Any) -> tuple[int, ...]:
     return tuple(round(value) for value in list(row.values())[:4])
 
 
+def _same(found: tuple[int, ...], true: tuple[int, ...]) -> bool:
+    """A span's mean is stored to some seven digits. Two models differ in the third."""
+    return all(abs(a - b) <= 1e-5 * abs(b) for a, b in zip(found, true, strict=True))
+
+
 def _add_rows(db: Any) -> tuple[int, ...]:
     """Give the true answer afterwards."""
     db.execute(f"INSERT INTO {TABLE} SELECT * FROM {SOURCE} TABLESAMPLE BERNOULLI (0.5)")
@@ -68,7 +73,9 @@ def _while_retraining(bench: Bench) -> list[str]:
             done.set()
     answers = sum((reader.result() for reader in readers), Counter[Any]())
     errors = answers.pop("error", 0)
-    mixed = sum(count for found, count in answers.items() if found not in truths)
+    mixed = sum(
+        count for found, count in answers.items() if not any(_same(found, true) for true in truths)
+    )
     return [
         f"{_CONNECTIONS} connections through {_RETRAININGS} retrainings",
         f"{answers.total():,} answers from {len(answers)} models; {errors} errors; {mixed} mixed",
@@ -79,18 +86,22 @@ def _kills(bench: Bench) -> list[list[str]]:
     program = Path(sys.executable).with_name("pg-bayes")
     command = [str(program), "train", TABLE, "--max-size", "1MB", "-d", bench.dsn]
     seconds = timed(lambda: subprocess.run(command, capture_output=True, check=True))
-    moments, outcomes = random.Random(0), []
-    for number in range(_KILLS + 1):
+    moments, outcomes = random.Random(0), list[str]()
+    while (number := len(outcomes)) <= _KILLS:
         with bench.connect() as db:
             old, new = _modelled(db), _add_rows(db)
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as trainer:
             time.sleep(seconds * (moments.random() if number < _KILLS else 0.5))
+            if trainer.poll() is not None:
+                seconds *= 0.9  # it was done already, which does not count
+                continue
             if number == _KILLS:
                 _kill_server(bench)
             trainer.kill()
         with bench.connect() as db:
             found = _modelled(db)
-        outcomes.append("the old model" if found == old else "the new" if found == new else "WRONG")
+        outcome = "the new" if _same(found, new) else "WRONG"
+        outcomes.append("the old model" if found == old else outcome)
     told = ", ".join(f"{name} {count} times" for name, count in Counter(outcomes[:-1]).items())
     return [[f"The trainer killed {_KILLS} times", told], ["The server killed", outcomes[-1]]]
 

@@ -41,6 +41,10 @@ BEGIN
 END
 $$;
 
+-- A number that changes when a foreign table is pointed elsewhere.
+CREATE OR REPLACE FUNCTION bayes.source(member oid) RETURNS oid LANGUAGE sql STABLE
+RETURN (SELECT hashtext(concat(ftserver, ftoptions))::oid FROM pg_foreign_table WHERE ftrelid = member);
+
 -- What the statistics say of each member's writes, with this connection's own that they still lack.
 -- `file` changes with TRUNCATE, a rewrite or a refresh.
 CREATE OR REPLACE FUNCTION bayes.counters(relation regclass) RETURNS TABLE (
@@ -49,7 +53,8 @@ CREATE OR REPLACE FUNCTION bayes.counters(relation regclass) RETURNS TABLE (
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN QUERY SELECT m, r, pg_relation_filenode(m),
+    RETURN QUERY SELECT m, r,
+        CASE WHEN r THEN bayes.source(m) ELSE pg_relation_filenode(m) END,
         pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m),
         pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m),
         pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m),
@@ -77,7 +82,10 @@ CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb LANG
 RETURN jsonb_build_object(
     'members', (
         SELECT coalesce(jsonb_object_agg(
-            member, to_jsonb(c) - 'member' || jsonb_build_object('bytes', pg_relation_size(member))
+            member, to_jsonb(c) - 'member' || jsonb_build_object(
+                'bytes', pg_relation_size(member),
+                'analyzed', (SELECT reltuples::bigint FROM pg_class WHERE oid = member)
+            )
         ), '{}')
         FROM bayes.counters(relation) c
     ),
@@ -112,7 +120,14 @@ DECLARE
     -- Rows that training read, less those that the statistics showed. Connections report late.
     unreported bigint := rows - taken - (was ->> 'inserted')::bigint + (was ->> 'deleted')::bigint;
     grown bigint := rows * (pg_relation_size(member)::float8 / nullif((was ->> 'bytes')::bigint, 0) - 1);
+    counted bigint;
 BEGIN
+    -- What ANALYZE or VACUUM has found since outlives the counters, and reaches a standby.
+    IF NOT known THEN
+        SELECT reltuples::bigint - rows INTO counted FROM pg_class
+        WHERE oid = member AND reltuples >= 0 AND abs(reltuples - rows) > rows / 50
+          AND reltuples::bigint IS DISTINCT FROM (was -> 'analyzed')::bigint;
+    END IF;
     inserted := inserted - taken;
     IF unreported > 0 AND inserted >= unreported THEN
         -- Statistics that were reset before training look the same, but then the file has grown.
@@ -122,16 +137,17 @@ BEGIN
     THEN
         deleted := deleted + unreported;
     END IF;
-    added := greatest(inserted + updated, 0, CASE WHEN NOT known THEN grown END);
-    removed := deleted + updated;
+    added := greatest(inserted + updated, 0, counted, CASE WHEN NOT known THEN grown END);
+    removed := greatest(deleted + updated, -counted);
 END
 $$;
 
 -- How many rows a table has gained and lost since its model read it. An update is both, and a
--- partition comes or goes with all of its rows. Unless `known`, there may be more. If it is
--- `rewritten`, nothing of the model holds.
+-- partition comes or goes with all of its rows, which are `moved`. Unless `known`, there may be more,
+-- and if `unseen`, even of the caller's. If it is `rewritten`, nothing of the model holds.
 CREATE OR REPLACE FUNCTION bayes.changes(
-    model bayes.models, OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean
+    model bayes.models, OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean,
+    OUT moved bigint, OUT unseen boolean
 )
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -144,19 +160,29 @@ DECLARE
     lost bigint := model.rows;
     now record;
     was jsonb;
-    moved record;
+    own record;
 BEGIN
     added := coalesce(model.footprint ->> 'added', '0');
     removed := coalesce(model.footprint ->> 'removed', '0');
     known := trusted;
+    moved := 0;
+    unseen := NOT current_setting('track_counts')::boolean;
     FOR now IN SELECT * FROM bayes.counters(model.relation) LOOP
         was := members -> now.member::text;
-        IF now.remote THEN
+        IF now.remote OR unseen THEN
             known := false;
-            -- Nothing here tells the size of a new one.
-            added := added + CASE WHEN was IS NULL THEN greatest(model.rows, 1) ELSE 0 END;
-            lost := lost - coalesce((was -> 'rows')::bigint, 0);
-            CONTINUE;
+            unseen := true;
+            -- Nothing tells how much the caller's open transaction wrote, or a new foreign table holds.
+            IF now.remote AND (was IS NULL OR was ->> 'file' <> now.file::text) OR EXISTS (
+                SELECT FROM pg_locks
+                WHERE relation = now.member AND pid = pg_backend_pid() AND mode = 'RowExclusiveLock'
+            ) THEN
+                added := added + greatest(model.rows, 1);
+                CONTINUE;
+            ELSIF now.remote THEN
+                lost := lost - (was -> 'rows')::bigint;
+                CONTINUE;
+            END IF;
         END IF;
         IF was IS NULL OR was ->> 'file' <> now.file::text OR NOT trusted AND (
             -- A crash empties an unlogged table, and a restore may leave rows out. None is under 24 bytes.
@@ -164,6 +190,7 @@ BEGIN
             OR NOT was ? 'file' AND now.live BETWEEN 1 AND (was -> 'rows')::bigint / 2
         ) THEN
             added := added + bayes.rows_at_most(now.member);
+            moved := moved + bayes.rows_at_most(now.member);
             CONTINUE;
         END IF;
         lost := lost - (was -> 'rows')::bigint;
@@ -175,17 +202,18 @@ BEGIN
             -- Counters that began again hold only later writes.
             known := false;
             was := was || jsonb_build_object('inserted', was -> 'rows', 'deleted', 0, 'taken', 0);
-            moved := bayes.member_changes(now.member, was, now.inserted, now.updated, now.deleted, false);
+            own := bayes.member_changes(now.member, was, now.inserted, now.updated, now.deleted, false);
         ELSE
-            moved := bayes.member_changes(
+            own := bayes.member_changes(
                 now.member, was, now.inserted - (was -> 'inserted')::bigint,
                 now.updated - (was -> 'updated')::bigint, now.deleted - (was -> 'deleted')::bigint, trusted
             );
         END IF;
-        added := added + moved.added;
-        removed := removed + moved.removed;
+        added := added + own.added;
+        removed := removed + own.removed;
     END LOOP;
     removed := removed + lost;
+    moved := moved + lost;
     rewritten := lost > 0 AND lost = model.rows;
 END
 $$;

@@ -4,12 +4,13 @@
 -- catalogs and statistics tell everybody, and a role with only some of the columns needs it.
 CREATE OR REPLACE FUNCTION bayes.registration(
     relation regclass, OUT training uuid, OUT intact text[], OUT age interval,
-    OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean
+    OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean,
+    OUT moved bigint, OUT unseen boolean
 )
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     SELECT m.training, bayes.intact_columns(m), clock_timestamp() - m.trained_at, c.*
-    INTO training, intact, age, added, removed, known, rewritten
+    INTO training, intact, age, added, removed, known, rewritten, moved, unseen
     FROM bayes.models m, bayes.changes(m) c WHERE m.relation = registration.relation AND NOT bayes.is_orphan(m);
 END
 $$;
@@ -116,6 +117,7 @@ RETURN (
 );
 
 CREATE OR REPLACE VIEW bn_models WITH (security_invoker) AS
-SELECT relation, version, trained_at, rows, bytes, error, bayes.changed(m) AS changed, columns
+SELECT relation, version, trained_at, rows, bytes, error, bayes.changed(m) AS changed, columns,
+    (bayes.changes(m)).known AS tracked
 FROM bayes.models m WHERE bayes.may_read(m);
 GRANT SELECT ON bn_models TO PUBLIC;

@@ -4,7 +4,7 @@ import time
 
 import psycopg
 import pytest
-from answers import aqp, modelled, train, truth, values
+from answers import aqp, modelled, same_rows, train, truth, values
 from psycopg import errors
 from visits import SETUP, TOTAL, report, source
 
@@ -93,6 +93,76 @@ def test_new_values_never_read_as_zero(visits):
     query = "SELECT tenant, count(*) FROM visits WHERE tenant = 'new' GROUP BY 1"
     assert values(aqp(visits, query)) == [["new", 50]]
     assert visits.execute("SELECT bn_count('visits', $$tenant = 't1'$$)").fetchone() == (2500,)
+
+
+@pytest.mark.parametrize(
+    ("write", "query"),
+    [
+        ("INSERT INTO visits VALUES ('2024-04-10', 't1', 1)", "day, count(*) {} GROUP BY 1"),
+        ("INSERT INTO visits VALUES ('2024-01-01', 'new', 1)", "tenant, sum(pages) {} GROUP BY 1"),
+        ("DELETE FROM visits WHERE day = '2024-01-01'", "day, count(*) {} GROUP BY 1"),
+        ("INSERT INTO visits VALUES ('2024-01-01', 't1', 99999)", "sum(pages) {}"),
+        ("INSERT INTO visits VALUES ('2024-04-10', 't1', 1)", "sum((day > '2024-04-09')::int) {}"),
+    ],
+)
+def test_a_few_rows_that_make_or_end_a_group_or_decide_a_sum_are_not_missed(visits, write, query):
+    visits.execute(write)
+    query = "SELECT " + query.format("FROM visits")
+    assert same_rows(values(aqp(visits, query)), truth(visits, query))
+    monthly = "SELECT date_trunc('month', day), count(*) FROM visits GROUP BY 1"
+    assert source(visits, monthly) == "model"
+
+
+@pytest.mark.parametrize(
+    ("write", "call"),
+    [
+        (
+            "INSERT INTO visits (tenant) SELECT 'new' FROM generate_series(1, 400)",
+            "IN ('new', 't1')",
+        ),
+        ("INSERT INTO visits (tenant) VALUES ('new')", "sum"),
+        ("DELETE FROM visits WHERE day = '2024-01-01'", "<> 'x' AND day < '2024-01-03'"),
+    ],
+)
+def test_an_estimate_without_bounds_is_refused_where_the_changes_gather(visits, write, call):
+    visits.execute(write)
+    with pytest.raises(errors.ObjectNotInPrerequisiteState):
+        if call == "sum":
+            visits.execute("SELECT bn_sum('visits', $$(tenant = 'new')::int$$)")
+        visits.execute("SELECT bn_count('visits', %s)", [f"tenant {call}"])
+
+
+def test_what_analyze_finds_counts_when_the_counters_are_lost(visits):
+    visits.execute("DELETE FROM visits WHERE pages < 8")
+    report(visits)
+    visits.execute("SELECT pg_stat_reset(); ANALYZE visits")
+    assert visits.execute("SELECT changed, tracked FROM bn_models").fetchone() == (0.8, False)
+    assert source(visits) == "exact"
+
+
+def test_ones_own_writes_count_without_counters(visits):
+    with visits.transaction():
+        visits.execute("SET LOCAL track_counts = off")
+        assert source(visits) == "model"
+        visits.execute("DELETE FROM visits WHERE pages < 5")
+        assert source(visits) == "exact"
+
+
+def test_a_foreign_table_that_one_writes_to_or_points_elsewhere(visits, dsn):
+    info = visits.info
+    visits.execute(
+        "CREATE EXTENSION postgres_fdw; CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw"
+        f" OPTIONS (host '{info.host}', port '{info.port}', dbname '{info.dbname}');"
+        " CREATE USER MAPPING FOR postgres SERVER s; CREATE TABLE few (pages int);"
+        " CREATE FOREIGN TABLE f (pages int) SERVER s OPTIONS (table_name 'visits')".encode()
+    )
+    train(dsn, "f")
+    query = "SELECT count(*) FROM f"
+    for change in ("DELETE FROM f", "ALTER FOREIGN TABLE f OPTIONS (SET table_name 'few')"):
+        with visits.transaction(force_rollback=True):
+            assert source(visits, query) == "model"
+            visits.execute(change)
+            assert values(aqp(visits, query)) == [[0]]
 
 
 def test_a_new_text_is_not_taken_for_a_rare_old_one(db, dsn):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from answers import aqp, assert_exact_from_model, modelled, train, truth
 from learning import SETTINGS, model_counts, true_counts
+from psycopg import errors
 from test_learn_types import AWKWARD, CASELESS, CROWDED, TYPES, fill
 
 import pg_bayes
@@ -130,11 +131,12 @@ def test_new_rows_that_are_unlike_the_old_bring_a_full_training(events, dsn, bat
     ("change", "reason"),
     [
         ("UPDATE events SET pages = 0 WHERE id < 500", "not only grow"),
+        ("UPDATE events SET pages = 0 WHERE id = 5", "not only grow"),
         ("DELETE FROM events WHERE id < 500", "not only grow"),
         ("INSERT INTO events TABLE events", "doubled"),
         ("ALTER TABLE events ADD note text", "columns or keys"),
-        ("TRUNCATE events", "requested"),
-        ("SELECT pg_stat_reset()", "requested"),
+        ("TRUNCATE events", "cannot be told"),
+        ("SELECT pg_stat_reset()", "cannot be told"),
     ],
 )
 def test_other_changes_bring_a_full_training(events, dsn, change, reason):
@@ -202,5 +204,8 @@ def test_partitions_come_and_go_with_their_rows(db, dsn):
             db.execute(removal)
             assert aqp(db, total)[0]["_bounds"]["count"] == [41 * DAY, 42 * DAY]
             assert aqp(db, f"{total} WHERE at < '2024-01-02'")[0]["count"] == 0
+            assert len(aqp(db, "SELECT at::date, count(*) FROM events GROUP BY 1")) == 41
+            with pytest.raises(errors.ObjectNotInPrerequisiteState, match="partition"):
+                db.execute("SELECT bn_count('events', 'id < 1000')")
     db.execute("DROP TABLE most")
     assert aqp(db, total)[0] == {"count": 2 * DAY, "_bounds": None, "_source": "exact"}

@@ -102,7 +102,7 @@ def test_options_are_remembered_through_a_rename(db, dsn, retrain):
     assert db.execute("SELECT columns, options -> 'max_size' FROM bayes.models").fetchall() == [
         (["c"], 20 * 1024)
     ]
-    assert last_run(db)[1] == "a column was altered"
+    assert last_run(db)[1].startswith("a column was altered")
 
 
 def test_one_failure_does_not_stop_the_rest(db, dsn, retrain):

@@ -62,7 +62,7 @@ class Planner:
         rows = _count(access, condition)
         if access.changes:
             limit = self._session.limit(None)
-            require_current(access.model, _question(condition), access.changes, limit)
+            require_current(access.model, condition, rows, access.changes, limit)
             if access.changes.added and not rows:
                 raise nothing_known(access.model)
         self._scans[member] = access, condition

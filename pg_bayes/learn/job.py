@@ -161,7 +161,7 @@ def take_in_new_rows(db: Database, table: Table, options: Options, progress: Pro
     with pinned(db):
         stored = models.read_current(db, table.oid)
     if not stored:
-        raise Outgrown("", appended=False)
+        raise Outgrown("its new rows cannot be told from the old", appended=False)
     with _reading(db, table, options) as draft:
         if stored.mark["numbers"] != draft.seen.mark["numbers"] or draft.options != options:
             raise Outgrown("its columns or keys changed", appended=False)

@@ -45,7 +45,9 @@ def refresh(
     segments = find_segments(db, table, {int(m): tuple(was["last"]) for m, was in kept.items()})
     count = sum(segment.rows for segment in segments)
     missed = stored.added - count
-    if max(missed, stored.removed) > _LEFT_OVER * count:
+    # An updated row lies at the end too, and would be counted twice.
+    updated = any(was["updated"] != seen.members[m]["updated"] for m, was in kept.items())
+    if updated or max(missed, stored.removed) > _LEFT_OVER * count:
         raise Outgrown("it did not only grow at its end", appended=False)
     learned = stored.mark.get("learned", network.rows)
     if network.rows + count > 2 * learned:

@@ -59,7 +59,7 @@ def _draft(db: Database, table: Table, run: Run, progress: Progress) -> job.Draf
             run.action = "refresh"
             return draft
     except Outgrown as outgrown:
-        run.reason += f", and {outgrown}" if str(outgrown) else ""
+        run.reason += f", and {outgrown}" if models.list_models(db, table.oid) else ""
         room = _ROOM_WHEN_GROWING if outgrown.appended else room
     draft, _ = job.learn_anew(db, table, options, progress, room)
     _require_no_worse(db, table, draft)

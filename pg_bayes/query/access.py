@@ -50,7 +50,8 @@ SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
 FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
 """
 _INSPECT = """
-SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.rewritten, r.known,
+SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.moved,
+    r.rewritten, r.known, r.unseen,
     NOT r.known AND r.age OPERATOR(pg_catalog.>) $2::pg_catalog.interval AS expired,
     $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
 FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
@@ -156,7 +157,9 @@ class Catalog:
     def _access(self, oid: int, retry: bool = True) -> Access:
         (found,) = self._queries[_INSPECT](str(oid), self._state[3] or DEFAULT_MAX_AGE)
         may_count, readable, unquoted, layout, training, intact, *changes, expired, name = found
-        added, removed, rewritten, tracked = changes
+        added, removed, moved, rewritten, tracked, unseen = changes
+        if unseen:
+            self._expiry = 0.0  # a write to a foreign table leaves this transaction as it was
         if not may_count:
             describe_table(self._db, oid)  # the OID may be that of nothing at all
             raise Forbidden(
@@ -196,7 +199,7 @@ class Catalog:
             frozenset(readable or ()),
             frozenset(intact),
             unquoted or [],
-            Changes(added, removed),
+            Changes(added, removed, moved),
             tracked,
         )
 

@@ -14,7 +14,8 @@ from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.model import Model
 from pg_bayes.query.question import Query, Question
-from pg_bayes.query.syntax import Select, expressions, walk
+from pg_bayes.query.syntax import Expr, Select, columns, expressions, walk
+from pg_bayes.query.tails import Tail
 
 _GROWING = TIMES | {Kind.INTEGER}
 
@@ -24,18 +25,23 @@ class Changes(NamedTuple):
 
     added: int
     removed: int
+    moved: int = 0  # those of them that came or went with a whole partition
+
+    @property
+    def total(self) -> int:
+        return self.added + self.removed
 
     def __bool__(self) -> bool:
-        return self.added + self.removed > 0
+        return self.total > 0
 
 
 def widen(
-    model: Model, question: Question, grouping: Grouping, changes: Changes
+    model: Model, question: Question, grouping: Grouping, changes: Changes, tail: Tail
 ) -> tuple[Grouping, float]:
     """Let each group have all of the changes. Give also the error that they add up to together."""
     groups = copy(grouping.groups)
     groups.sizes = _counts(groups.sizes, changes)
-    errors = [relative(sum(changes), groups.rows.sum())]
+    errors = [relative(changes.total, groups.rows.sum())]
     results: list[Estimate | Pick] = []
     for aggregate, result in zip(question.aggregates, grouping.aggregates, strict=True):
         if not (number := linear.expand(model, aggregate)) or isinstance(result, Pick):
@@ -43,14 +49,19 @@ def widen(
         values, lows, highs = result.numbers
         if not result.taken:
             results.append(result._replace(numbers=_counts(result.numbers, changes)))
-            errors.append(relative(sum(changes), values.sum()))
+            errors.append(relative(changes.total, values.sum()))
             continue
-        # New rows are taken to lie within the range of the old ones.
+        # Rows that were not read are taken to lie within the range of the others.
+        assert aggregate.argument
+        ends = np.array([number.low, number.high, *tail.ranges.get(aggregate.argument, ())])
+        low, high = ends.min(), ends.max()
+        if not (np.isfinite(ends).all() and values.any()):
+            raise _outdated(model, f"new rows may decide this {aggregate.function}()")
         taken, weights = _counts(result.taken, changes), np.ones(len(values))
-        reach = sum(changes) * max(-number.low, number.high)
+        reach = changes.total * max(-low, high)
         widths = reach * weights
         if aggregate.function == "avg":
-            reach, weights = sum(changes) * (number.high - number.low), taken.values
+            reach, weights = changes.total * (high - low), taken.values
             widths = reach / np.maximum(taken.lows, 1)
         numbers = Bounded(values, lows - widths, highs + widths)
         results.append(result._replace(numbers=numbers, taken=taken))
@@ -86,20 +97,56 @@ def _largest_first(query: Query, upper: Select) -> bool:
     )
 
 
-def require_current(model: Model, question: Question, changes: Changes, limit: float) -> None:
-    """Refuse an estimate without bounds, where the table has left the model behind."""
-    if max(changes) > limit * model.network.rows:
-        raise _outdated(model, f"{max(changes):,} rows have changed")
-    for allowed, _ in alternatives(model, question.where) if changes.added else ():
+def require_same_keys(
+    model: Model, groupings: list[Grouping], changes: Changes, tail: Tail
+) -> None:
+    """Refuse where a key has gained or lost a value. A missing day would read as an empty one."""
+    for groups in (grouping.groups for grouping in groupings if grouping.keys):
+        sizes = groups.rows[groups.rows >= HALF_A_ROW]
+        if changes.moved and changes.removed >= sizes.min(initial=np.inf):
+            raise _outdated(model, "groups may have gone with a partition")
+        for grouper, classes in zip(groups.groupers, groups.classes(), strict=True):
+            if not tail.labels.get(grouper.expr, set()) <= set(grouper.labels):
+                raise _outdated(model, "new rows make new groups")
+            if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
+                earliest = groups.rows[classes == classes.min()].sum()
+                if tail.unseen > changes.removed or changes.removed >= earliest:
+                    raise _outdated(model, "its first or last times may have changed")
+
+
+def require_current(
+    model: Model, where: Expr | None, rows: float, changes: Changes, limit: float
+) -> None:
+    """Refuse an estimate without bounds, of so many `rows`, where the table has left it behind."""
+    if (most := max(changes.added, changes.removed)) > limit * model.network.rows:
+        raise _outdated(model, f"{most:,} rows have changed")
+    if changes.moved > limit * rows:
+        raise _outdated(model, "a partition has come or gone, and may be all that the filter meets")
+    if where and changes.added > limit * rows and _names_unknown_value(model, where):
+        raise nothing_known(model)
+    for allowed, _ in alternatives(model, where) if changes else ():
         for number, part in allowed.items():
             column = model.network.columns[number]
-            # Dates and serial numbers grow, so the new rows crowd beyond the last known value.
-            # A new text lies in the span, which is the last state too.
+            # Dates and serial numbers come at one end and go at the other. A new text lies in the
+            # span, which is the last state too.
             grows = column.kind in _GROWING or (column.spans and column.kind not in ORDERED)
-            if grows and part.stop >= len(column.values):
-                rows = model.inference.tally({number: part}).rows.sum()
-                if changes.added > limit * rows:
-                    raise _outdated(model, f'the filter reaches new values of "{column.name}"')
+            new = changes.added * bool(grows and part.stop >= len(column.values))
+            gone = (changes.removed - changes.added) * (column.kind in TIMES and part.start == 0)
+            if max(new, gone) > limit * model.inference.share(number, part) * model.network.rows:
+                ages = "new" if new > gone else "the oldest"
+                raise _outdated(model, f'the filter reaches {ages} values of "{column.name}"')
+
+
+def _names_unknown_value(model: Model, where: Expr) -> bool:
+    tests = (
+        Expr("operator", "=", (node.args[0], constant))
+        for node in walk(where)
+        if (node.kind == "in" or node[:2] == ("operator", "=")) and node.args[0].kind == "column"
+        for constant in node.args[1:]
+        if constant.kind in ("string", "number")
+    )
+    selections = (part.allowed.values() for test in tests for part in alternatives(model, test))
+    return any(not allowed.stop for selection in selections for allowed in selection)
 
 
 def require_some_rows(model: Model, rows: float) -> None:

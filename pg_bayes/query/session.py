@@ -1,8 +1,6 @@
 """Answering for one connection, in the server and in the client alike."""
 
 from collections.abc import Hashable
-from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +11,10 @@ from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.answer import Answer, plain_answer
 from pg_bayes.query.freshness import (
-    Changes,
     nothing_known,
     require_all_groups,
     require_current,
+    require_same_keys,
     require_some_rows,
     widen,
 )
@@ -26,7 +24,7 @@ from pg_bayes.query.model import Model
 from pg_bayes.query.question import Aggregate, Query, Question
 from pg_bayes.query.statement import Statement, check, check_syntax
 from pg_bayes.query.syntax import Expr
-from pg_bayes.query.tails import changes_within
+from pg_bayes.query.tails import read_tail, unread
 from pg_bayes.query.upper import upper_answer
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
@@ -87,13 +85,14 @@ class Session:
         access, question = self._recognize_call(call) or self._understand_call(call)
         access.model.begin()
         try:
-            if access.changes:
-                require_current(access.model, question, access.changes, self.limit(None))
-            value = total(access.model, question, self.limit(None))
-            if access.changes.added or not access.tracked:
+            model, changes, limit = access.model, access.changes, self.limit(None)
+            value = total(model, question, limit)
+            if changes or not access.tracked:
                 counted = question._replace(aggregates=(Aggregate("count", None),))
-                rows = value if question == counted else total(access.model, counted)
-                require_some_rows(access.model, rows or 0)
+                rows = (value if question == counted else total(model, counted, limit)) or 0
+                require_current(model, question.where, rows, changes, limit)
+                if not value and (changes.added or not access.tracked):
+                    raise nothing_known(model)
             return value
         except Error as error:
             if not is_refusal(error):
@@ -188,35 +187,29 @@ def _attempt(access: Access, query: Query, limit: float, thrifty: bool) -> Answe
 
 
 def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = False) -> Answer:
-    """A model's answer, whatever its error. New rows are read if that may meet the limit."""
-    model, where = access.model, query.question.where
+    """A model's answer, whatever its error. With a limit, rows added since are looked at."""
+    model = access.model
     model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
         if not access.tracked:
             require_some_rows(model, groupings[0].groups.rows.sum())
         answer = _finish(model, query, groupings)
-        widened = partial(_widened, model, query, groupings, answer)
-        hopeful = access.changes.added and access.tracked and answer.error <= limit < np.inf
-        if not (hopeful and where) or isinstance(model, JoinedModel):
-            return widened(access.changes)
-        with suppress(NoModel):
-            if (found := widened(access.changes)).error <= limit:
-                return found
-        return widened(changes_within(model, where, access.changes))
-
-
-def _widened(
-    model: Model, query: Query, groupings: list[Grouping], answer: Answer, changes: Changes
-) -> Answer:
-    if not changes:
-        return answer
-    require_all_groups(model, query, answer, groupings, changes)
-    widened = [widen(model, query.question, grouping, changes) for grouping in groupings]
-    error = answer.error + max(drift for _, drift in widened)
-    answer = _finish(model, query, [grouping for grouping, _ in widened])
-    # The changes cannot fall into every group at once, but any group's may decide the rows.
-    return answer._replace(error=error if query.only_sorts else max(error, answer.error))
+        if not (changes := access.changes):
+            return answer
+        hopeful = answer.error <= limit < np.inf and not isinstance(model, JoinedModel)
+        question, readable = query.question, hopeful and access.tracked
+        tail = read_tail(model, question, changes.added) if readable else unread(changes.added)
+        if not (changes := changes._replace(added=tail.rows + tail.unseen)):
+            return answer
+        require_all_groups(model, query, answer, groupings, changes)
+        if limit < np.inf:
+            require_same_keys(model, groupings, changes, tail)
+        widened = [widen(model, question, grouping, changes, tail) for grouping in groupings]
+        error = answer.error + max(drift for _, drift in widened)
+        answer = _finish(model, query, [grouping for grouping, _ in widened])
+        # The changes cannot fall into every group at once, but any group's may decide the rows.
+        return answer._replace(error=error if query.only_sorts else max(error, answer.error))
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:
