@@ -147,6 +147,33 @@ def test_other_changes_bring_a_full_training(events, dsn, change, reason):
     assert_close(events, "SELECT count(*), sum(pages) FROM events", 0)
 
 
+@pytest.mark.parametrize("size", ["60kB", "300kB"])
+def test_a_change_that_the_structure_cannot_afford_widens_the_bounds(db, dsn, size):
+    rows = """
+    SELECT timestamp '2026-01-01' + n * interval '86.4 s' AS at, t AS tenant, p AS product,
+        (s + t) % 50 AS store, (s * 3 + random() * 3)::int AS clerk,
+        round(((5 + p + t + random() * 3) * {})::numeric, 2) AS price
+    FROM (
+        SELECT n, (random() * 29)::int, (random() * 199)::int, (random() * 39)::int
+        FROM generate_series({}, {}) n
+    ) AS drawn (n, t, p, s)
+    """
+    db.execute(f"SELECT setseed(0); CREATE TABLE t AS {rows.format(1, 0, 99999)}".encode())
+    db.execute(f"INSERT INTO t {rows.format(1.25, 100000, 101999)}".encode())
+    db.execute("SELECT pg_stat_force_next_flush()")
+    train(dsn, "t", max_size=size)
+    for day in (102, 103):
+        for question in ("avg(price) FROM t WHERE", "count(*) FROM t WHERE price > 200 AND"):
+            query = f"SELECT {question} at >= '2026-04-11'"
+            (row,), ((true,),) = modelled(db, query), truth(db, query)
+            ((low, high),) = row["_bounds"].values()
+            assert float(low) <= true <= float(high)
+        assert aqp(db, "SELECT avg(price) FROM t WHERE at < '2026-04-01'")[0]["_source"] == "model"
+        db.execute(f"INSERT INTO t {rows.format(1.25, day * 1000, day * 1000 + 99)}".encode())
+        db.execute("SELECT pg_stat_force_next_flush()")
+        retrain(dsn, "t")
+
+
 def test_a_model_that_outgrows_its_size_is_trained_with_room_to_grow(db, dsn):
     create(db)
     add_days(db, 0, 60)

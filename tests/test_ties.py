@@ -1,8 +1,11 @@
 """Dependences that a small model lacks, and that the queries of its calibration do not show."""
 
+from contextlib import suppress
+
 import psycopg
 import pytest
 from answers import aqp, assert_exact_from_model, modelled, train, truth, values
+from psycopg import errors
 
 import pg_bayes
 
@@ -138,3 +141,8 @@ def test_a_join_to_a_small_table_is_bounded_though_each_key_has_many_rows(db, ds
         assert_bounds_hold(db, query)
         ((found,),), ((true,),) = values(aqp(db, query)), truth(db, query)
         assert float(found) == pytest.approx(float(true), rel=0.1), query
+    db.execute(f"CREATE VIEW star AS SELECT amount, cost {star}".encode())
+    ((true,),) = truth(db, "SELECT avg(amount)::float8 FROM star WHERE cost < 40")
+    with suppress(errors.FeatureNotSupported):  # without bounds, it must be right or refuse
+        (found,) = db.execute("SELECT bn_avg('star', 'amount', 'cost < 40')").fetchone()
+        assert found == pytest.approx(float(true), rel=0.1)

@@ -12,12 +12,14 @@ from pg_bayes.learn.calibrate import calibrate
 from pg_bayes.learn.extend import Outgrown
 from pg_bayes.learn.joins import key_columns, known_joins, spell_join
 from pg_bayes.learn.link import measure_link, unlinked_joins
+from pg_bayes.learn.misfit import table_misfits
 from pg_bayes.learn.refresh import refresh
 from pg_bayes.learn.sample import Sampler
 from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.train import Options, learn
 from pg_bayes.model.format import dump
 from pg_bayes.model.network import Network
+from pg_bayes.model.spots import MAX_SPOTS, spell_spots
 from pg_bayes.store import links, models, runs, samples
 from pg_bayes.store.catalog import Table, describe_table
 from pg_bayes.store.database import Database
@@ -148,8 +150,11 @@ def learn_anew(
         draft.seen.members[str(segment.oid)] |= {"rows": segment.rows, "last": segment.last}
     network = draft.network = learned.network
     notes = calibrate(db, draft.table, network, learned.sample, progress)
+    network.notes = notes
+    spots = spell_spots([misfit.spot for misfit in table_misfits(network, learned.sample)])
     # Keep as much of the notes as fits. Without its calibration, a model has wide bounds.
-    for network.notes in (notes, {"error": notes["error"]}, {}):
+    fewer = [notes | {"spots": spots[:count]} for count in (MAX_SPOTS // 2, 8, 2) if spots]
+    for network.notes in (*(fewer or [notes]), {"error": notes["error"]}, {}):
         draft.parts = dump(network)
         if draft.size <= options.max_size:
             break

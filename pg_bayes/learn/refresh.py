@@ -8,16 +8,17 @@ import numpy as np
 
 from pg_bayes.engine.factors import Sparse
 from pg_bayes.learn.attributes import find_attribute
-from pg_bayes.learn.audit import misfit
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.extend import Extension, Outgrown, extend
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
+from pg_bayes.learn.misfit import RECENT_ROWS, recent_misfits
 from pg_bayes.learn.scan import Chunk, Progress, Scan
 from pg_bayes.learn.segments import START, Segment, find_segments
 from pg_bayes.learn.survey import Rows
 from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Network
 from pg_bayes.model.packing import narrow
+from pg_bayes.model.spots import MAX_SPOTS, Spot, moved_spot, read_spots, spell_spots
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
 from pg_bayes.store.footprints import Footprint
@@ -27,7 +28,6 @@ MAX_MISFIT = 0.03
 _LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family
 _PIECE_CODES = 2**24
-_AUDITED_ROWS = 2**16  # with fewer, a drift would hide in the noise of each refresh
 
 
 def refresh(
@@ -60,14 +60,12 @@ def refresh(
     if not attributes:
         network = replace(network, rows=network.rows + count)
     for piece in _pieces(scan.chunks("counting new rows", progress)) if attributes else ():
-        network, extensions, rows = _grow(db, scan, network, piece, limit)
+        network, extensions = _grow(db, scan, network, piece, limit)
         if network.exact:
             continue
         progress("checking", 0.0)
         recent = _encode(extensions, [*earlier.chunks("checking", progress), *piece])
-        audited = [rows, recent] if len(recent[0]) > len(rows[0]) else [rows]
-        if (worst := misfit(network, audited)) > MAX_MISFIT:
-            raise Outgrown(f"{worst:.0%} of the new rows lie outside the model's bounds")
+        network = _audited(network, recent)
 
     for segment in segments:
         now = seen.members[str(segment.oid)]
@@ -79,8 +77,8 @@ def refresh(
 
 
 def _before(segments: list[Segment], kept: dict[str, dict[str, int]], count: int) -> list[Segment]:
-    """The newest rows that the model has already, to make up enough for an audit."""
-    found, wanted = [], _AUDITED_ROWS - count
+    """The newest rows that the model has already. In a few new ones, a drift would hide."""
+    found, wanted = [], RECENT_ROWS - count
     for segment in sorted(segments, key=lambda s: (not s.rows, -s.oid)):
         if wanted > 0 and (rows := kept.get(str(segment.oid), {}).get("rows")):
             page = segment.after[0] - ceil(wanted / rows * (segment.after[0] + 1))
@@ -104,7 +102,7 @@ def _pieces(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
 
 def _grow(
     db: Database, scan: Scan, network: Network, piece: list[Chunk], limit: int
-) -> tuple[Network, list[Extension], Rows]:
+) -> tuple[Network, list[Extension]]:
     totals = Inference(network).totals
     extensions = [
         extend(db, transfer, column, totals(n), [chunk[n] for chunk in piece])
@@ -115,7 +113,31 @@ def _grow(
     if not (cells := count_cells(columns, network.families, [rows], limit, start)):
         raise Outgrown("the model has grown too many cells")
     grown = replace(network, rows=network.rows + len(rows[0]), columns=columns, cells=cells)
-    return grown, extensions, rows
+    moved = {n: found.moved for n, found in enumerate(extensions)}
+    sizes = {n: column.size for n, column in enumerate(columns)}
+    return _with_spots(
+        grown, [moved_spot(s, moved, sizes) for s in read_spots(network)]
+    ), extensions
+
+
+def _audited(network: Network, rows: Rows) -> Network:
+    """With the places where some recent rows show it to be wrong, unless those are too many."""
+    found = recent_misfits(network, rows)
+    if found and found[0].share > MAX_MISFIT:
+        raise Outgrown(f"{found[0].share:.0%} of the new rows lie outside the model's bounds")
+    spots = [misfit.spot for misfit in found]
+    spots += [old for old in read_spots(network) if not any(_within(old, new) for new in spots)]
+    if len(spots) > MAX_SPOTS:
+        raise Outgrown("the model is wrong in too many places")
+    return _with_spots(network, spots)
+
+
+def _within(old: Spot, new: Spot) -> bool:
+    return [*old] == [*new] and all(new[n][old[n] > 0].all() for n in [*old][:-1])
+
+
+def _with_spots(network: Network, spots: list[Spot]) -> Network:
+    return replace(network, notes=network.notes | {"spots": spell_spots(spots)})
 
 
 def _encode(extensions: list[Extension], chunks: list[Chunk]) -> Rows:

@@ -79,9 +79,9 @@ def _estimate(model: Model, question: Question, keys: Sequence[int], bounded: bo
 def total(model: Model, question: Question, limit: float = np.inf) -> float | None:
     """The one aggregate of a question without keys, and no bounds.
 
-    One that relates columns may be no more than a guess, so its error is held to `limit`.
+    One that relates columns or tables may be no more than a guess, so its error is held to `limit`.
     """
-    if question.aggregates == _COUNT_ALL:
+    if question.aggregates == _COUNT_ALL and not (limit < np.inf and _guesses(model, question)):
         parts = alternatives(model, question.where)
         # The commonest call needs no more than this.
         if (
@@ -91,7 +91,7 @@ def total(model: Model, question: Question, limit: float = np.inf) -> float | No
         ):
             shape = Shape(frozenset(parts[0].allowed), (), frozenset())
             return round(float(np.add.reduce(model.tally(shape, parts[0].allowed, (), ()).rows)))
-    checked = limit < np.inf and question_relates(model, question)
+    checked = limit < np.inf and (question_relates(model, question) or _guesses(model, question))
     with np.errstate(all="ignore"):
         (result,) = estimate(model, question, (), bounded=checked).aggregates
     assert isinstance(result, Estimate)
@@ -101,6 +101,13 @@ def total(model: Model, question: Question, limit: float = np.inf) -> float | No
         return None
     value = float(result.numbers.values[0])
     return value if result.scale is None else round(value, result.scale)
+
+
+def _guesses(model: Model, question: Question) -> bool:
+    """Whether it joins tables whose models may lack what ties them together."""
+    return len(model.members) > 1 and not model.knows_each_row(
+        frozenset(model.domains[name].number for name in question.columns())
+    )
 
 
 def _require_within(result: Estimate, limit: float) -> None:

@@ -285,10 +285,15 @@ class Groups:
                 doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-30)}))
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
-        tally: Tally = model.tally(shape, allowed, asked, wanted)
+        spots = self.model.spots(shape.columns, allowed) if self.bounded else []
+        planned = Shape.of(allowed, asked, wanted + spots) if spots else shape
+        tally: Tally = model.tally(planned, allowed, asked, wanted + spots)
         exact = self.model.knows_each_row(shape.columns)
         means = dict(zip(measures, tally.means, strict=False))
-        doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
+        shares_in_doubt = tally.means[len(measures) : len(wanted)]
+        if spots:  # which may overlap
+            shares_in_doubt.append(np.max(tally.means[len(wanted) :], axis=0))
+        doubt = np.sum(shares_in_doubt, axis=0) if shares_in_doubt else None
         found = Parcels(
             None, tally.keys, tally.rows, tally.chances, means, doubt, [(shape, allowed)], exact
         )

@@ -19,6 +19,7 @@ from pg_bayes.errors import DamagedModel, TooLarge
 from pg_bayes.model.calibration import Calibration, Source
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.restriction import Restriction
+from pg_bayes.model.spots import as_measure, read_spots
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.question import Question
 from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
@@ -71,6 +72,8 @@ class Witness(NamedTuple):
 class Model:
     """One table's network, under one set of the settings that give expressions their meaning."""
 
+    members: Sequence["Model"] = ()  # of a join
+
     def __init__(self, db: Database, table: Table, inference: Inference, passing: set[str]) -> None:
         self.db = db
         self.table = table
@@ -111,6 +114,16 @@ class Model:
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
         """Half the width of each group's interval."""
         return self.calibration.widths(kind, sources, noise, rows)
+
+    def spots(self, columns: frozenset[int], allowed: Mapping[int, Allowed]) -> list[Measure]:
+        """For each known fault that a question meets, the share of rows that are in doubt."""
+        known = self.remember("spots", [], self._spots)
+        return [
+            spot
+            for spot in known
+            if spot.vectors.keys() <= columns
+            and all(_meets(v, allowed.get(n)) for n, v in spot.vectors.items())
+        ]
 
     def witness(self, question: Question) -> Witness | None:
         """What checks the answer to a question, if it needs that and can have it."""
@@ -316,12 +329,19 @@ class Model:
                 return bool(node.args[0].args) and not columns(node)
         return node.kind == "user_cast"
 
+    def _spots(self) -> list[Measure]:
+        return [as_measure(spot, 0) for spot in read_spots(self.network)]
+
     def _domain(self, name: str) -> Domain:
         attribute = next(a for a in self.table.attributes if a.name == name)
         number = self.network.names.index(name) if name in self.network.names else None
         if number is None or self.network.columns[number].kind != attribute.kind:
             raise DamagedModel(f'the model misdescribes column "{name}"', "Train the table again.")
         return Domain(number, self.network.columns[number], attribute)
+
+
+def _meets(vector: Values, allowed: Allowed | None) -> bool:
+    return allowed is None or bool(vector[allowed.start : allowed.stop].any())
 
 
 def unnest(domain: Domain, parameter: int) -> str:

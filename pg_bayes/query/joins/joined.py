@@ -15,6 +15,7 @@ from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.calibration import DEFAULT_FACTOR, Source
 from pg_bayes.model.inference import Shape
+from pg_bayes.model.spots import as_measure, read_spots
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
@@ -217,6 +218,13 @@ class JoinedModel(Model):
         if any(part.joint for part in found):
             raise Unanswerable("models do not cover two columns compared in ON or in a subquery")
         return [_local(member, self.within_clips(part.allowed)) for part in found]
+
+    def _spots(self) -> list[Measure]:
+        return [
+            as_measure(spot, member * STRIDE)
+            for member, model in enumerate(self.members)
+            for spot in read_spots(model.network)
+        ]
 
     def _domain(self, name: str) -> Domain:
         member, own = self._names[name]
