@@ -37,11 +37,6 @@ def _modelled(db: Any) -> tuple[int, ...]:
     return tuple(round(value) for value in list(row.values())[:4])
 
 
-def _same(found: tuple[int, ...], true: tuple[int, ...]) -> bool:
-    """A span's mean is stored to some seven digits. Two models differ in the third."""
-    return all(abs(a - b) <= 1e-5 * abs(b) for a, b in zip(found, true, strict=True))
-
-
 def _add_rows(db: Any) -> tuple[int, ...]:
     """Give the true answer afterwards."""
     db.execute(f"INSERT INTO {TABLE} SELECT * FROM {SOURCE} TABLESAMPLE BERNOULLI (0.5)")
@@ -73,9 +68,7 @@ def _while_retraining(bench: Bench) -> list[str]:
             done.set()
     answers = sum((reader.result() for reader in readers), Counter[Any]())
     errors = answers.pop("error", 0)
-    mixed = sum(
-        count for found, count in answers.items() if not any(_same(found, true) for true in truths)
-    )
+    mixed = sum(count for found, count in answers.items() if found not in truths)
     return [
         f"{_CONNECTIONS} connections through {_RETRAININGS} retrainings",
         f"{answers.total():,} answers from {len(answers)} models; {errors} errors; {mixed} mixed",
@@ -100,7 +93,7 @@ def _kills(bench: Bench) -> list[list[str]]:
             trainer.kill()
         with bench.connect() as db:
             found = _modelled(db)
-        outcome = "the new" if _same(found, new) else "WRONG"
+        outcome = "the new" if found == new else "WRONG"
         outcomes.append("the old model" if found == old else outcome)
     told = ", ".join(f"{name} {count} times" for name, count in Counter(outcomes[:-1]).items())
     return [[f"The trainer killed {_KILLS} times", told], ["The server killed", outcomes[-1]]]

@@ -187,19 +187,31 @@ def test_a_model_that_outgrows_its_size_is_trained_with_room_to_grow(db, dsn):
     assert sum(run.action == "refresh" for run in runs) > 5
 
 
-def test_rows_that_a_refresh_misses_still_count_as_changes(events, dsn):
+def test_rows_that_went_into_gaps_on_old_pages_are_found(db, dsn):
+    create(db)
+    add_days(db, 0, 10)
+    db.execute("DELETE FROM events WHERE id % 10 = 0; SELECT pg_stat_force_next_flush()")
+    db.execute("VACUUM events")
+    train(dsn, "events")
+    for day in (10, 11):
+        with pg_bayes.connect(dsn) as other:
+            add_days(other.connection, day)
+        assert retrain(dsn).action == "refresh"
+        assert_exact_from_model(db, "SELECT at::date, count(*), sum(id) FROM events GROUP BY 1")
+
+
+@pytest.mark.parametrize(("savepoint", "missed"), [("", 0), ("SAVEPOINT s;", 9)])
+def test_rows_of_a_slow_transaction_are_found_or_count_as_changes(events, dsn, savepoint, missed):
+    late = "INSERT INTO events (tenant) SELECT 'late' FROM generate_series(1, 9)"
     with pg_bayes.connect(dsn) as slow, slow.connection.transaction():
-        slow.connection.execute(
-            "INSERT INTO events (tenant) SELECT 'late' FROM generate_series(1, 9)"
-        )
-        slow.connection.execute("SELECT pg_stat_force_next_flush()")
+        slow.connection.execute(f"{savepoint} {late}; SELECT pg_stat_force_next_flush()".encode())
         add_days(events, 60)
         assert retrain(dsn).action == "refresh"
     events.execute("DELETE FROM events WHERE id < 5; SELECT pg_stat_force_next_flush()")
     add_days(events, 61)
     assert retrain(dsn).action == "refresh"
     (row,) = modelled(events, "SELECT count(*) FROM events")
-    assert row["_bounds"]["count"] == [62 * DAY - 5, 62 * DAY + 9]
+    assert row["_bounds"]["count"] == [62 * DAY + 4 - missed, 62 * DAY + 9]
     assert aqp(events, "SELECT count(*) FROM events WHERE tenant = 'late'")[0]["count"] == 9
 
 

@@ -1,6 +1,6 @@
 """Count the rows that were added at a table's end into the structure that its model has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from math import ceil
 
@@ -13,7 +13,7 @@ from pg_bayes.learn.extend import Extension, Outgrown, extend
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
 from pg_bayes.learn.misfit import RECENT_ROWS, recent_misfits
 from pg_bayes.learn.scan import Chunk, Progress, Scan
-from pg_bayes.learn.segments import START, Segment, find_segments
+from pg_bayes.learn.segments import START, XIDS, Segment, find_segments, find_strays
 from pg_bayes.learn.survey import Rows
 from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Network
@@ -28,6 +28,8 @@ MAX_MISFIT = 0.03
 _LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family
 _PIECE_CODES = 2**24
+_MAX_STRAYS = 2**17
+_NOT_APPENDED = "it did not only grow"
 
 
 def refresh(
@@ -43,18 +45,19 @@ def refresh(
         m: was for m, was in before.items() if was["file"] == seen.members.get(m, {}).get("file")
     }
     segments = find_segments(db, table, {int(m): tuple(was["last"]) for m, was in kept.items()})
-    count = sum(segment.rows for segment in segments)
-    missed = stored.added - count
     # An updated row lies at the end too, and would be counted twice.
-    updated = any(was["updated"] != seen.members[m]["updated"] for m, was in kept.items())
-    if updated or max(missed, stored.removed) > _LEFT_OVER * count:
-        raise Outgrown("it did not only grow at its end", appended=False)
+    if any(was["updated"] != seen.members[m]["updated"] for m, was in kept.items()):
+        raise Outgrown(_NOT_APPENDED, appended=False)
+    strays = _strays(db, stored, seen, segments, kept)
+    count = sum(segment.rows for segment in (*strays, *segments))
+    if max(stored.added - count, stored.removed) > _LEFT_OVER * count:
+        raise Outgrown(_NOT_APPENDED, appended=False)
     learned = stored.mark.get("learned", network.rows)
     if network.rows + count > 2 * learned:
         raise Outgrown("it has doubled")
 
     attributes = [find_attribute(table, name) for name in network.names]
-    scan = Scan(db, attributes, segments, network.rows + count)
+    scan = Scan(db, attributes, strays + segments, network.rows + count)
     limit = EXACT_CELLS if network.exact else int(_MORE_CELLS * family_cells(max_size))
     earlier = Scan(db, attributes, _before(segments, kept, count), network.rows + count)
     if not attributes:
@@ -69,11 +72,29 @@ def refresh(
 
     for segment in segments:
         now = seen.members[str(segment.oid)]
+        rows = segment.rows + sum(stray.rows for stray in strays if stray.oid == segment.oid)
         if was := kept.get(str(segment.oid)):
-            now |= was | {"bytes": now["bytes"], "taken": was.get("taken", 0) + segment.rows}
-        now |= {"rows": now.get("rows", 0) + segment.rows, "last": segment.last}
-    seen.mark["learned"], seen.snapshot = learned, None
+            now |= was | {"bytes": now["bytes"], "taken": was.get("taken", 0) + rows}
+        now |= {"rows": now.get("rows", 0) + rows, "last": segment.last}
+    seen.mark["learned"], seen.whole = learned, False
     return network
+
+
+def _strays(
+    db: Database, stored: Stored, seen: Footprint, segments: list[Segment], kept: Container[str]
+) -> list[Segment]:
+    """New rows that lie before the tails, where the counters tell of other rows than those."""
+    missing, snapshot = stored.added - sum(s.rows for s in segments), stored.mark["snapshot"]
+    # Once numbers repeat, an old row can look new, so no more are believed than were reported.
+    repeats = int(seen.mark["snapshot"].split(":")[1]) >= XIDS
+    most, found = min(missing, _MAX_STRAYS) if repeats else _MAX_STRAYS, []
+    for tail in (s for s in segments if missing and str(s.oid) in kept):
+        was, now = stored.mark["members"][str(tail.oid)], seen.members[str(tail.oid)]
+        reported = now["inserted"] - was["inserted"] - was.get("taken", 0)
+        if most > 0 and reported != tail.rows and (stray := find_strays(db, tail, snapshot, most)):
+            found.append(stray)
+            most -= stray.rows
+    return found
 
 
 def _before(segments: list[Segment], kept: dict[str, dict[str, int]], count: int) -> list[Segment]:

@@ -110,7 +110,8 @@ def require_same_keys(
                 raise _outdated(model, "new rows make new groups")
             if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
                 earliest = groups.rows[classes == classes.min()].sum()
-                if tail.unseen > changes.removed or changes.removed >= earliest:
+                # A few short rows fill gaps on old pages, and are taken to be like those read.
+                if tail.unseen > changes.removed + tail.read or changes.removed >= earliest:
                     raise _outdated(model, "its first or last times may have changed")
 
 

@@ -18,13 +18,14 @@ class Tail(NamedTuple):
     """The added rows that meet a question's filter."""
 
     rows: int
+    read: int  # whether they meet it or not
     unseen: int  # added elsewhere, so they may or may not
     labels: dict[Expr, set[str]]  # each key's values in them, as JSON
     ranges: dict[Expr, tuple[float, float]]  # of what is summed or averaged
 
 
 def unread(added: int) -> Tail:
-    return Tail(0, added, {}, {})
+    return Tail(0, 0, added, {}, {})
 
 
 def read_tail(model: Model, question: Question, added: int) -> Tail:
@@ -50,7 +51,7 @@ def _read(model: Model, question: Question, summed: list[Expr], added: int) -> T
         counts = f"pg_catalog.count(*) AS rows, pg_catalog.count(*) FILTER (WHERE {where})"
         ((rows, met, *extremes),) = model.db.rows(f"SELECT {counts}{ends} {source}", last)
         unseen = max(found.unseen - (rows if guessed is None else guessed), 0)
-        found = found._replace(rows=found.rows + met, unseen=unseen)
+        found = found._replace(rows=found.rows + met, read=found.read + rows, unseen=unseen)
         for expr, low, high in zip(summed, extremes[::2], extremes[1::2], strict=True):
             if low is not None:
                 both = [low, high, *found.ranges.get(expr, ())]

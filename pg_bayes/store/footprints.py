@@ -12,10 +12,10 @@ Counters = Mapping[str, Mapping[str, int]]  # by a member's OID
 
 @dataclass
 class Footprint:
-    mark: dict[str, Any]  # as bayes.footprint() gives it
+    mark: dict[str, Any]  # as bayes.footprint() gives it, with the `snapshot`
     types: dict[str, str]
-    snapshot: str | None  # None if the model may lack rows of it
     read_at: str
+    whole: bool = True  # whether the model has all the rows of its snapshot
 
     @property
     def members(self) -> dict[str, dict[str, Any]]:
@@ -46,7 +46,7 @@ def take_footprint(db: Database, oid: int, counted: Counters) -> Footprint:
         " WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
         str(oid),
     )
-    footprint = Footprint(json.loads(mark), dict(types), snapshot, read_at)
+    footprint = Footprint(json.loads(mark) | {"snapshot": snapshot}, dict(types), read_at)
     for member, found in footprint.members.items():
         found.update(counted.get(member, {"inserted": 0, "updated": 0, "deleted": 0}))
     return footprint

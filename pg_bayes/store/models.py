@@ -61,7 +61,8 @@ def save(
     db.rows(f"SELECT FROM {table.sql} LIMIT 0")  # which fails if the table has gone
     # If ours is the only transaction since training's snapshot, this is the snapshot after it.
     ((own,),) = db.rows("SELECT pg_current_xact_id()::text::int8")
-    quiet = f"{own + 1}:{own + 1}:" if seen.snapshot == f"{own}:{own}:" else None
+    alone = seen.whole and seen.mark["snapshot"] == f"{own}:{own}:"
+    quiet = f"{own + 1}:{own + 1}:" if alone else None
     ((version,),) = db.rows("SELECT bayes.retire($1::oid)", oid)
     db.rows(
         "INSERT INTO bayes.models"
