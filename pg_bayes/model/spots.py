@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
-from pg_bayes.engine.tree import Measure
 from pg_bayes.model.network import Network
 from pg_bayes.model.packing import damaged, require
 
@@ -39,11 +38,6 @@ def moved_spot(spot: Spot, moved: Mapping[int, Codes], sizes: Mapping[int, int])
         n: vector.take((moved[n].searchsorted(np.arange(sizes[n]), "right") - 1).clip(0))
         for n, vector in spot.items()
     }
-
-
-def as_measure(spot: Spot, offset: int) -> Measure:
-    """`offset` is added to the columns' numbers. An outer join may add a state for NULL."""
-    return Measure({offset + column: np.append(vector, 0.0) for column, vector in spot.items()})
 
 
 def _spell_vector(column: int, vector: Values) -> list[Any]:

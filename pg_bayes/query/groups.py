@@ -20,6 +20,7 @@ from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
 from pg_bayes.query.joint import Coarse, Joint, ordering
 from pg_bayes.query.model import Model
 from pg_bayes.query.relating import relates
+from pg_bayes.query.spotted import spotted
 from pg_bayes.query.syntax import Expr, both, columns
 from pg_bayes.query.ties import hidden_ties
 
@@ -285,15 +286,13 @@ class Groups:
                 doubts.append(Measure({column: (shares < 1) / np.maximum(shares, 1e-30)}))
         wanted = [*measures, *doubts]
         shape = Shape.of(allowed, asked, wanted)
-        spots = self.model.spots(shape.columns, allowed) if self.bounded else []
-        planned = Shape.of(allowed, asked, wanted + spots) if spots else shape
-        tally: Tally = model.tally(planned, allowed, asked, wanted + spots)
+        tally: Tally = model.tally(shape, allowed, asked, wanted)
         exact = self.model.knows_each_row(shape.columns)
         means = dict(zip(measures, tally.means, strict=False))
-        shares_in_doubt = tally.means[len(measures) : len(wanted)]
-        if spots:  # which may overlap
-            shares_in_doubt.append(np.max(tally.means[len(wanted) :], axis=0))
-        doubt = np.sum(shares_in_doubt, axis=0) if shares_in_doubt else None
+        doubt = np.sum(tally.means[len(measures) :], axis=0) if doubts else None
+        if self.bounded and not exact and self.model.spots():
+            more = spotted(self.model, shape.columns, allowed, asked, tally)
+            doubt = doubt if more is None else more if doubt is None else doubt + more
         found = Parcels(
             None, tally.keys, tally.rows, tally.chances, means, doubt, [(shape, allowed)], exact
         )

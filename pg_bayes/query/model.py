@@ -19,7 +19,7 @@ from pg_bayes.errors import DamagedModel, TooLarge
 from pg_bayes.model.calibration import Calibration, Source
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.restriction import Restriction
-from pg_bayes.model.spots import as_measure, read_spots
+from pg_bayes.model.spots import read_spots
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.question import Question
 from pg_bayes.query.syntax import Expr, column, columns, form, replace, sql, walk
@@ -42,6 +42,10 @@ _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
 
 # Columns, each with an array of its values: the rows that an expression is evaluated on.
 Rows = Sequence[tuple[Domain, str]]
+
+
+# For each column of a spot: the rows of each state, and the same times the spot's vector.
+Counted = dict[int, tuple[Values, Values]]
 
 
 class Figures(NamedTuple):
@@ -115,15 +119,9 @@ class Model:
         """Half the width of each group's interval."""
         return self.calibration.widths(kind, sources, noise, rows)
 
-    def spots(self, columns: frozenset[int], allowed: Mapping[int, Allowed]) -> list[Measure]:
-        """For each known fault that a question meets, the share of rows that are in doubt."""
-        known = self.remember("spots", [], self._spots)
-        return [
-            spot
-            for spot in known
-            if spot.vectors.keys() <= columns
-            and all(_meets(v, allowed.get(n)) for n, v in spot.vectors.items())
-        ]
+    def spots(self) -> list[Counted]:
+        """The places where the network is known to be wrong."""
+        return self.remember("spots", [], self._spots)
 
     def witness(self, question: Question) -> Witness | None:
         """What checks the answer to a question, if it needs that and can have it."""
@@ -329,8 +327,12 @@ class Model:
                 return bool(node.args[0].args) and not columns(node)
         return node.kind == "user_cast"
 
-    def _spots(self) -> list[Measure]:
-        return [as_measure(spot, 0) for spot in read_spots(self.network)]
+    def _spots(self) -> list[Counted]:
+        totals = self.inference.totals
+        return [
+            {column: (totals(column), totals(column) * vector) for column, vector in spot.items()}
+            for spot in read_spots(self.network)
+        ]
 
     def _domain(self, name: str) -> Domain:
         attribute = next(a for a in self.table.attributes if a.name == name)
@@ -338,10 +340,6 @@ class Model:
         if number is None or self.network.columns[number].kind != attribute.kind:
             raise DamagedModel(f'the model misdescribes column "{name}"', "Train the table again.")
         return Domain(number, self.network.columns[number], attribute)
-
-
-def _meets(vector: Values, allowed: Allowed | None) -> bool:
-    return allowed is None or bool(vector[allowed.start : allowed.stop].any())
 
 
 def unnest(domain: Domain, parameter: int) -> str:

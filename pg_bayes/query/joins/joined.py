@@ -15,14 +15,13 @@ from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.calibration import DEFAULT_FACTOR, Source
 from pg_bayes.model.inference import Shape
-from pg_bayes.model.spots import as_measure, read_spots
 from pg_bayes.query.domain import Domain
 from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
 from pg_bayes.query.joins.routes import UNKNOWN_BIAS, Route, Router
 from pg_bayes.query.joins.sampled import STRIDE, Sample, SampledJoin, find_sample
 from pg_bayes.query.joins.tree import Branch, Column
-from pg_bayes.query.model import Model, Witness
+from pg_bayes.query.model import Counted, Model, Witness
 from pg_bayes.query.question import LINEAR, Question
 from pg_bayes.query.syntax import columns
 from pg_bayes.store.links import Link
@@ -219,11 +218,11 @@ class JoinedModel(Model):
             raise Unanswerable("models do not cover two columns compared in ON or in a subquery")
         return [_local(member, self.within_clips(part.allowed)) for part in found]
 
-    def _spots(self) -> list[Measure]:
+    def _spots(self) -> list[Counted]:
         return [
-            as_measure(spot, member * STRIDE)
+            {member * STRIDE + column: rows for column, rows in spot.items()}
             for member, model in enumerate(self.members)
-            for spot in read_spots(model.network)
+            for spot in model.spots()
         ]
 
     def _domain(self, name: str) -> Domain:
