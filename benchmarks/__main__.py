@@ -13,6 +13,7 @@ PARTS = (
     "accuracy",
     "trust",
     "speed",
+    "interfaces",
     "fallbacks",
     "dashboards",
     "joins",
