@@ -55,6 +55,12 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
     groups = grouping.groups
     shown = (groups.rows >= HALF_A_ROW).nonzero()[0] if grouping.keys else np.zeros(1, np.intp)
     classes = groups.classes()
+    if query.order:
+        ranks = [
+            classes[key].take(shown).astype(np.intp) * (-1 if down else 1)
+            for key, down in query.order
+        ]
+        shown = shown.take(np.lexsort(ranks[::-1]))
     columns, bounds = [], {}
     error, worst = (0.0 if query.question.aggregates else rows_error(groups.sizes)), ""
     for position, output in enumerate(query.outputs):

@@ -44,8 +44,9 @@ class Query(NamedTuple):
     """A question, and how its groups become the rows of the result.
 
     `outputs` refer to the question by nodes of kind `key` and `aggregate`, named by position. Where
-    they are no more than that, `upper` is None. Otherwise it holds all that stands above the
-    aggregates, for the server to run, and `estimated` says which of its columns depend on them.
+    they are no more than that, perhaps in an `order` of keys, `upper` is None. Otherwise it holds
+    all that stands above the aggregates, for the server to run, and `estimated` says which of its
+    columns depend on them.
     """
 
     question: Question
@@ -53,6 +54,7 @@ class Query(NamedTuple):
     outputs: tuple[Expr, ...]
     upper: Select | None = None
     estimated: tuple[bool, ...] = ()
+    order: tuple[tuple[int, bool], ...] = ()  # each key's number, and whether it descends
 
     @property
     def only_sorts(self) -> bool:

@@ -1,7 +1,8 @@
 """The commonest queries, recognized without a parser or a word with the server.
 
-This takes columns compared with literals, joined by AND, and plain aggregates by plain columns.
-For anything else, and for anything that PostgreSQL might reject, it gives None.
+This takes columns compared with literals, joined by AND, and plain aggregates by plain columns,
+perhaps in their order. For anything else, and for anything that PostgreSQL might reject, it gives
+None.
 """
 
 import re
@@ -36,11 +37,15 @@ _OUTPUT = re.compile(
     (?: {_}*+ , | {_}++ FROM {_}++ ({_NAME} (?:\.{_NAME})?+ ) ({_}++ WHERE {_})?+ )""",
     _FLAGS,
 )
+_TERM = rf"(?: {_NAME} | [1-9]\d?+ (?![\w.]) )"
+_SORTED = rf"({_TERM}) (?: {_}++ (ASC|DESC) (?![\w$]) )?+"
 _END = re.compile(
-    rf"(?: {_}++ GROUP {_}++ BY {_}++ ({_NAME} (?: {_}*+ , {_}*+ {_NAME} )*+ ) )?+ {_}*+ ;? {_}*+",
+    rf"""(?: {_}++ GROUP {_}++ BY {_}++ (?P<groups> {_TERM} (?: {_}*+ , {_}*+ {_TERM} )*+ )
+        (?: {_}++ ORDER {_}++ BY {_}++ (?P<order> {_SORTED} (?: {_}*+ , {_}*+ {_SORTED} )*+ ) )?+
+    )?+ {_}*+ ;? {_}*+""",
     _FLAGS,
 )
-_NAMES = re.compile(_NAME, _FLAGS)
+_TERMS, _SORTINGS = re.compile(_TERM, _FLAGS), re.compile(_SORTED, _FLAGS)
 
 Output = tuple[str | None, str | None, str | None, str | None]
 
@@ -51,7 +56,7 @@ class Spellings:
     def __init__(self, names: Iterable[str], unquoted: Iterable[str]) -> None:
         self._columns = {identifier(name): column(name) for name in names}
         self._columns |= {name: column(name) for name in unquoted}
-        self.queries: Memo[tuple[tuple[Output, ...], str], Query | None] = Memo(
+        self.queries: Memo[tuple[tuple[Output, ...], str, str], Query | None] = Memo(
             lambda parts: _unfiltered(*parts, self), limit=1024
         )
 
@@ -90,14 +95,17 @@ def query(text: str, start: Head, spellings: Spellings) -> Query | None:
     end = _END.fullmatch(text, position)
     if not end or (filtered and not where):
         return None
-    found = spellings.queries[outputs, end[1] or ""]
-    return found and Query(Question(where, *found.question[1:]), found.names, found.outputs)
+    found = spellings.queries[outputs, end["groups"] or "", end["order"] or ""]
+    return found and Query(Question(where, *found.question[1:]), *found[1:])
 
 
-def _unfiltered(outputs: tuple[Output, ...], groups: str, spellings: Spellings) -> Query | None:
+def _unfiltered(
+    outputs: tuple[Output, ...], groups: str, order: str, spellings: Spellings
+) -> Query | None:
     keys: list[Expr] = []
-    for name in _NAMES.findall(groups):
-        if not (key := spellings.column(name)):
+    plain = {str(place): output[2] or "" for place, output in enumerate(outputs, 1)}
+    for term in _TERMS.findall(groups):
+        if not (key := spellings.column(plain.get(term, term))):
             return None
         if key not in keys:
             keys.append(key)
@@ -117,9 +125,21 @@ def _unfiltered(outputs: tuple[Output, ...], groups: str, spellings: Spellings) 
             return None
         if alias and len(alias.encode()) > 63:
             return None
-        names.append(function if not alias else alias[1:-1] if alias[0] == '"' else alias.lower())
+        names.append(_folded(alias) if alias else function)
     question = Question(None, tuple(keys), (tuple(range(len(keys))),), tuple(aggregates))
-    return Query(question, names, tuple(references))
+    sorting = []
+    for term, way in _SORTINGS.findall(order):
+        # A name that is also a column's is no keyword.
+        name = _folded(term) if spellings.column(term) else None
+        found = [r for n, r in enumerate(references) if term == str(n + 1) or names[n] == name]
+        if len(found) != 1 or found[0].kind != "key":
+            return None
+        sorting.append((int(found[0].name), way.upper() == "DESC"))
+    return Query(question, names, tuple(references), order=tuple(sorting))
+
+
+def _folded(name: str) -> str:
+    return name[1:-1] if name[0] == '"' else name.lower()
 
 
 def condition(text: str, spellings: Spellings) -> Expr | None:

@@ -203,14 +203,26 @@ def _wrap(
                 flags.append(sums or bool(columns(expr) & moving))
         upper, names, estimated = level._replace(source=upper), names_of(level), tuple(flags)
     question = query.question
+    order = tuple(filter(None, (_by_key(item, query.outputs) for item in upper.order)))
     if (
-        upper == Select(upper.outputs, "", upper.alias)
+        upper == Select(upper.outputs, "", upper.alias, order=upper.order)
+        and len(order) == len(upper.order)
         and len(question.sets) == 1
         and all(output.kind in ("key", "aggregate") for output in query.outputs)
         and all(aggregate.function in LINEAR for aggregate in question.aggregates)
     ):
-        return Query(question, names, query.outputs)
+        return Query(question, names, query.outputs, order=order)
     return Query(question, names, query.outputs, upper, estimated)
+
+
+def _by_key(item: Expr, outputs: tuple[Expr, ...]) -> tuple[int, bool] | None:
+    """An item of ORDER BY as a key and whether it descends, if NULL is its greatest value."""
+    (expr,) = item.args
+    if expr.kind == "number":
+        expr = dict(enumerate(outputs, 1)).get(int(expr.name), expr)
+    if expr.kind != "key" or item.name not in ("ASC NULLS LAST", "DESC NULLS FIRST"):
+        return None
+    return int(expr.name), item.name.startswith("DESC")
 
 
 def _capped(sets: Iterator[tuple[Expr, ...]]) -> list[tuple[Expr, ...]]:
