@@ -14,9 +14,9 @@ from psycopg.types.json import Jsonb
 
 import pg_bayes
 from benchmarks.parquet import load_parquet
-from pg_bayes.client.api import parse_size
 from pg_bayes.client.embedded import start_server
 from pg_bayes.client.install import install
+from pg_bayes.client.sizes import parse_size
 
 # The scored tables, and the size that each is scored at.
 SIZES = {"flights3m": "4MB", "flights": "1MB", "census": "1MB"}

@@ -227,7 +227,7 @@ def test_columns_with_too_many_pairs_of_values_are_compared_coarsely(db, dsn, mo
         " nullif((random() * 999)::int, 5) AS b FROM generate_series(1, 200000)"
     )
     assert not train(dsn, "t", max_size="40kB").exact
-    monkeypatch.setattr("pg_bayes.query.model.MAX_JOINED", 100_000)
+    monkeypatch.setattr("pg_bayes.query.states.model.MAX_JOINED", 100_000)
     with pg_bayes.connect(dsn) as client:
         for test in ("<", "<=", "=", "<>", ">"):
             query = f"SELECT count(*) FROM t WHERE b {test} a"

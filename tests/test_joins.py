@@ -11,7 +11,7 @@ from psycopg import errors
 
 import pg_bayes
 from pg_bayes.query.joins.counter import JoinCounter
-from pg_bayes.query.quick import condition
+from pg_bayes.query.language.quick import condition
 
 SMALL = """
 SELECT setseed(0.2);

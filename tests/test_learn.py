@@ -9,7 +9,8 @@ from examiner import Examiner, q_error, relative_error
 from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.errors import InvalidInput, SetupError
-from pg_bayes.learn import segments, survey
+from pg_bayes.learn import survey
+from pg_bayes.learn.reading import segments
 from pg_bayes.model.format import dump
 from pg_bayes.model.inference import Inference
 

@@ -4,7 +4,8 @@ import pytest
 from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.client.database import ClientDatabase
-from pg_bayes.learn import segments, spool, survey
+from pg_bayes.learn import survey
+from pg_bayes.learn.reading import segments, spool
 from pg_bayes.model.column import NUMBERS, ORDERED, Kind
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import array

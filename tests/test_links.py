@@ -45,7 +45,7 @@ def large(monkeypatch):
     monkeypatch.setattr(fit, "FAMILY_CELLS", 5000)
     monkeypatch.setattr(fit, "EXACT_CELLS", 1000)
     monkeypatch.setattr(fit, "MAX_STATES", 1000)
-    monkeypatch.setattr("pg_bayes.learn.link.SAMPLE_ROWS", 20000)
+    monkeypatch.setattr("pg_bayes.learn.joins.link.SAMPLE_ROWS", 20000)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pg_bayes
 from pg_bayes.client.connection import open_connection
 from pg_bayes.query.joins.counter import JoinCounter
 from pg_bayes.query.joins.held import DRAWS
-from pg_bayes.query.parse import parse
+from pg_bayes.query.language.parse import parse
 
 # A few authors write most posts, and a few posts get most votes. Some keys are NULL or unmatched.
 FORUM = """

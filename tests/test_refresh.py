@@ -8,7 +8,7 @@ from psycopg import errors
 from test_learn_types import AWKWARD, CASELESS, CROWDED, TYPES, fill
 
 import pg_bayes
-from pg_bayes.learn import refresh
+from pg_bayes.learn.upkeep import refresh
 from pg_bayes.model.format import load
 
 EVENTS = """

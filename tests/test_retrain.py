@@ -16,7 +16,7 @@ import pg_bayes
 from pg_bayes.client.connection import open_connection
 from pg_bayes.client.embedded import start_server, stop_server
 from pg_bayes.client.install import install
-from pg_bayes.learn import job
+from pg_bayes.learn.upkeep import job
 
 TABLE = "CREATE TABLE {} AS SELECT n % 7 AS a, n % 3 AS b FROM generate_series(1, 1000) n"
 

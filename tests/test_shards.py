@@ -16,7 +16,8 @@ from pg_bayes.client.connection import open_connection
 from pg_bayes.client.database import ClientDatabase
 from pg_bayes.client.downloads import fetch_postgresql
 from pg_bayes.errors import Error
-from pg_bayes.learn import cursor, survey
+from pg_bayes.learn import survey
+from pg_bayes.learn.reading import cursor
 from pg_bayes.model.column import NUMBERS
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.sampling import sample_of
@@ -323,7 +324,7 @@ def test_retraining_does_not_count_a_shard_twice(db, servers, module_dsn):
 
 
 def test_a_join_with_shards_is_measured_on_a_fair_sample(db, servers, module_dsn, monkeypatch):
-    monkeypatch.setattr("pg_bayes.learn.link.SAMPLE_ROWS", 5000)
+    monkeypatch.setattr("pg_bayes.learn.joins.link.SAMPLE_ROWS", 5000)
     sales(db, 20_000)
     spread(db, servers, SALES, local=True)
     db.execute("CREATE TABLE other AS SELECT id, 'p' || place AS kind, random() FROM sharded")

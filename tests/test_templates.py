@@ -4,8 +4,8 @@ import psycopg
 import pytest
 from answers import aqp, assert_exact_from_model, same_rows, train, truth, values
 
-from pg_bayes.query.parse import parse
-from pg_bayes.query.templates import read
+from pg_bayes.query.language.parse import parse
+from pg_bayes.query.language.templates import read
 
 TABLE = """
 CREATE TABLE t AS SELECT n % 10 AS a, n % 7 AS "b 1", 'it''s ' || n % 3 AS s, n AS secret,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from pg_bayes.errors import Error
+from pg_bayes.query.language.statement import Statement
 from pg_bayes.query.session import Session
-from pg_bayes.query.statement import Statement
 
 
 class Reply(NamedTuple):

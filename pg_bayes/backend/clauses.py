@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from pg_bayes.errors import TooLarge
 from pg_bayes.query.access import Access, Catalog
-from pg_bayes.query.statement import MAX_LENGTH
-from pg_bayes.query.syntax import Expr, column, columns, walk
+from pg_bayes.query.language.statement import MAX_LENGTH
+from pg_bayes.query.language.syntax import Expr, column, columns, walk
 
 _NAME = r'[a-z_][a-z0-9_]*+ | "(?:[^"]|"")++"'
 _NUMBER = r"-?\d++(?:\.\d++)?+"
@@ -91,7 +91,7 @@ def _constant(quoted: str, kind: str, own: int) -> Expr | None:
 def _parse(text: str) -> Expr:
     if len(text) > MAX_LENGTH:
         raise TooLarge(f"the clause is longer than {MAX_LENGTH:,} characters")
-    from pg_bayes.query.parse import parse  # sqlglot is slow to import
+    from pg_bayes.query.language.parse import parse  # sqlglot is slow to import
 
     clause = parse(f"SELECT 1 FROM t WHERE {text}").where
     assert clause

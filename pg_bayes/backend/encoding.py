@@ -7,7 +7,7 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import TokenType
 
-from pg_bayes.query.syntax import fold_case
+from pg_bayes.query.language.syntax import fold_case
 
 _NAMES = (TokenType.VAR, TokenType.IDENTIFIER)
 

@@ -8,8 +8,8 @@ from pg_bayes.backend import records as listed
 from pg_bayes.backend.database import ServerDatabase
 from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.query import explain as explaining
+from pg_bayes.query.language.statement import Statement
 from pg_bayes.query.session import Session
-from pg_bayes.query.statement import Statement
 from pg_bayes.store.models import read_parts
 
 if TYPE_CHECKING:

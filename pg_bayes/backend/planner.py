@@ -10,12 +10,13 @@ from pg_bayes.backend.records import fail
 from pg_bayes.errors import Error
 from pg_bayes.query.access import Access
 from pg_bayes.query.aggregates import total
-from pg_bayes.query.filters import alternatives
-from pg_bayes.query.freshness import nothing_known, require_current
+from pg_bayes.query.changes.outdated import nothing_known
+from pg_bayes.query.changes.unbounded import require_current
 from pg_bayes.query.joins.counter import JoinCounter
-from pg_bayes.query.question import Aggregate, Question
+from pg_bayes.query.language.question import Aggregate, Question
+from pg_bayes.query.language.syntax import Expr
 from pg_bayes.query.session import DEFAULT_MAX_ERROR, Session, is_refusal
-from pg_bayes.query.syntax import Expr
+from pg_bayes.query.states.filters import alternatives
 
 _COUNT = (Aggregate("count"),)
 

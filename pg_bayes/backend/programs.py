@@ -12,7 +12,7 @@ from pg_bayes.btl.graph import Graph
 from pg_bayes.btl.program import Program
 from pg_bayes.errors import InvalidInput
 from pg_bayes.query.access import Catalog
-from pg_bayes.query.statement import EXTRAS, check
+from pg_bayes.query.language.statement import EXTRAS, check
 from pg_bayes.store import programs
 
 

@@ -5,7 +5,7 @@ import plpy
 from pg_bayes.backend.database import ServerDatabase
 from pg_bayes.backend.records import fail
 from pg_bayes.errors import Error
-from pg_bayes.learn.retrain import retrain_due
+from pg_bayes.learn.upkeep.retrain import retrain_due
 
 _CANCELED, _CANNOT_COMMIT = "57014", "2D000"
 

@@ -50,7 +50,7 @@ def train(
       pg-bayes train sales.orders --columns region,amount,placed_at --max-size 1MB
       pg-bayes train flights planes --join flights.tailnum=planes.tailnum
     """
-    from pg_bayes.client.api import parse_size
+    from pg_bayes.client.sizes import parse_size
 
     options = {"max_size": parse_size(max_size), "structure": structure, "joins": joins}
     with open_client(dsn) as client:

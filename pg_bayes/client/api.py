@@ -1,7 +1,6 @@
 """The Python API."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from os import PathLike
@@ -11,11 +10,11 @@ import psycopg
 
 from pg_bayes.client.connection import open_connection
 from pg_bayes.client.database import ClientDatabase
+from pg_bayes.client.sizes import parse_size
 from pg_bayes.errors import InvalidInput, SetupError
-from pg_bayes.model.format import MAX_SIZE
 from pg_bayes.query.explain import explain
+from pg_bayes.query.language.statement import Statement
 from pg_bayes.query.session import Session
-from pg_bayes.query.statement import Statement
 from pg_bayes.store import models, programs
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.runs import Run
@@ -23,11 +22,9 @@ from pg_bayes.store.runs import Run
 if TYPE_CHECKING:
     from pg_bayes.btl.dynamic import DynamicProgram
     from pg_bayes.btl.program import Program
-    from pg_bayes.learn.job import Trained
-    from pg_bayes.learn.scan import Progress
+    from pg_bayes.learn.reading.scan import Progress
+    from pg_bayes.learn.upkeep.job import Trained
     from pg_bayes.report.results import Report
-
-_UNITS = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
 
 
 class Client:
@@ -92,33 +89,12 @@ class Client:
         joins: Sequence[str] = (),
     ) -> "list[tuple[str, Callable[[Progress], Trained]]]":
         """Check the tables and declare the joins. Give each table's training, to run in turn."""
-        from pg_bayes.learn import job
-        from pg_bayes.learn.attributes import find_attribute
-        from pg_bayes.learn.joins import parse_join
+        from pg_bayes.client.training import plan_trainings
         from pg_bayes.learn.train import Options
 
         names = None if columns is None else _listed(columns)
         options = Options(names, parse_size(max_size), structure)
-        named = {}
-        for table in tables:
-            described = job.check_trainable(self._db, self._oid(table))
-            for name in names or ():
-                find_attribute(described, name)
-            named[described.oid] = table
-        declared = {text: parse_join(self._db, text, self._oid) for text in _listed(joins)}
-        for text, join in declared.items():
-            if join.left not in named and join.right not in named:
-                raise InvalidInput(
-                    f"the join {text} is of no table that is being trained",
-                    "Name its tables too, as in: pg-bayes train a b --join a.b_id=b.id",
-                )
-        if declared:
-            job.declare(self._db, list(declared.values()))
-        train, oids = partial(job.train, self._db), list(named)
-        return [
-            (named[oid], partial(train, oid, options, later=oids[number + 1 :]))
-            for number, oid in enumerate(oids)
-        ]
+        return plan_trainings(self._db, self._oid, tables, options, _listed(joins))
 
     def retrain(
         self, tables: str | Sequence[str] = (), progress: "Progress | None" = None
@@ -136,7 +112,7 @@ class Client:
         patient: bool = False,
     ) -> Iterator[Run]:
         """Likewise, one at a time. If `patient`, a table that has just failed waits a while."""
-        from pg_bayes.learn import job, retrain
+        from pg_bayes.learn.upkeep import job, retrain
 
         progress = progress or (lambda *_: None)
         named = [job.check_trainable(self._db, self._oid(table)) for table in _listed(tables)]
@@ -275,14 +251,3 @@ def connect(dsn: str | None = None) -> Client:
 
 def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
-
-
-def parse_size(size: int | str) -> int:
-    """Bytes, from a number or from text such as 512kB or 4MB."""
-    found = re.fullmatch(
-        r"\s*(\d{1,12}(?:\.\d+)?)\s*([kmg]?b?)\s*", str(size).lower().replace("ib", "b")
-    )
-    unit = found and found[2] and found[2].removesuffix("b") + "b"
-    if not found or not 0 < (count := int(float(found[1]) * _UNITS[unit or ""])) <= MAX_SIZE:
-        raise InvalidInput(f"{size!r} is not a size up to 256MB", "Write it as in 512kB or 4MB.")
-    return count

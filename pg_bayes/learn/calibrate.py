@@ -10,18 +10,18 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.errors import Error
 from pg_bayes.learn.count import count_cells
-from pg_bayes.learn.scan import Progress
+from pg_bayes.learn.reading.scan import Progress
 from pg_bayes.learn.survey import Rows
 from pg_bayes.model.calibration import DEFAULT_WEIGHTS, KINDS, Calibration, Source
 from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Cells, Family, Network, View
-from pg_bayes.query import quick
 from pg_bayes.query.aggregates import estimate
 from pg_bayes.query.draw import Sampled, draw_queries
 from pg_bayes.query.estimates import HALF_A_ROW, Estimate
-from pg_bayes.query.model import Model
-from pg_bayes.query.question import Question
+from pg_bayes.query.language import quick
+from pg_bayes.query.language.question import Question
 from pg_bayes.query.session import is_refusal
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, identifier
 

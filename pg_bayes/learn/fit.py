@@ -10,8 +10,8 @@ from pg_bayes.learn.dictionary import MAX_STATES, Dictionaries
 from pg_bayes.learn.groups import independent_groups
 from pg_bayes.learn.hub import Hubs
 from pg_bayes.learn.joints import Joints, Levels, Planned
+from pg_bayes.learn.reading.scan import Progress
 from pg_bayes.learn.refine import Refiner, first_share
-from pg_bayes.learn.scan import Progress
 from pg_bayes.learn.states import States
 from pg_bayes.learn.survey import Rows, Survey
 from pg_bayes.learn.trials import Trials

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values
-from pg_bayes.learn.keys import DAY, Keys, Transfer
+from pg_bayes.learn.reading.keys import DAY, Keys, Transfer
 from pg_bayes.model.column import TIMES, Kind
 
 _SECOND = 1_000_000

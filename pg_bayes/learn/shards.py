@@ -7,11 +7,11 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.learn import shipped
-from pg_bayes.learn.cursor import Output, stream
 from pg_bayes.learn.histogram import Histogram, clock_unit
-from pg_bayes.learn.keys import Batch, Keys, transfer_for
-from pg_bayes.learn.scan import Chunk, Scan
-from pg_bayes.learn.segments import Segment
+from pg_bayes.learn.reading.cursor import Output, stream
+from pg_bayes.learn.reading.keys import Batch, Keys, transfer_for
+from pg_bayes.learn.reading.scan import Chunk, Scan
+from pg_bayes.learn.reading.segments import Segment
 from pg_bayes.learn.states import Census, OrderedCensus, States, TextCensus
 from pg_bayes.model.column import NUMBERS, TIMES, Kind
 from pg_bayes.model.packing import narrow

@@ -9,7 +9,7 @@ from uuid import UUID
 import numpy as np
 
 from pg_bayes.engine.factors import Codes
-from pg_bayes.learn.keys import Transfer
+from pg_bayes.learn.reading.keys import Transfer
 from pg_bayes.learn.states import States
 from pg_bayes.model.column import ORDERED, Kind
 from pg_bayes.store.database import array, literal

@@ -10,7 +10,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.learn.histogram import Histogram
-from pg_bayes.learn.keys import Batch, Keys, Transfer
+from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
 from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans
 from pg_bayes.model.format import MAX_VALUES
 from pg_bayes.model.packing import narrow

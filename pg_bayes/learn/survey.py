@@ -8,9 +8,9 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes
 from pg_bayes.learn.dictionary import MAX_STATES
-from pg_bayes.learn.scan import Chunk, Progress, Scan
+from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
+from pg_bayes.learn.reading.spool import Spool
 from pg_bayes.learn.shards import Shards
-from pg_bayes.learn.spool import Spool
 from pg_bayes.learn.states import States, census_for
 
 Rows = list[Codes]  # each column's states, for the same rows

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pg_bayes.errors import InvalidInput
-from pg_bayes.learn.attributes import choose_attributes, require_storage
 from pg_bayes.learn.chow_liu import require_pomegranate
 from pg_bayes.learn.fit import Fitter, size_of
-from pg_bayes.learn.scan import Progress, Scan
-from pg_bayes.learn.segments import Segment, find_segments
+from pg_bayes.learn.reading.attributes import choose_attributes, require_storage
+from pg_bayes.learn.reading.scan import Progress, Scan
+from pg_bayes.learn.reading.segments import Segment, find_segments
 from pg_bayes.learn.survey import Rows, Survey
 from pg_bayes.model.format import MAX_SIZE
 from pg_bayes.model.network import Network

@@ -15,9 +15,9 @@ from pg_bayes.errors import Error, Forbidden, InvalidInput, NoModel, Unanswerabl
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
 from pg_bayes.query.cache import Cache
-from pg_bayes.query.freshness import Changes
-from pg_bayes.query.model import Model
-from pg_bayes.query.quick import Spellings
+from pg_bayes.query.changes.outdated import Changes
+from pg_bayes.query.language.quick import Spellings
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database, array
 from pg_bayes.store.links import read_links

@@ -9,13 +9,13 @@ from pg_bayes.engine.tree import Measure
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear
-from pg_bayes.query.clipping import clipped
 from pg_bayes.query.estimates import HALF_A_ROW, Estimate, Pick
-from pg_bayes.query.filters import alternatives
 from pg_bayes.query.groups import Groups
-from pg_bayes.query.model import Model
-from pg_bayes.query.question import LINEAR, SPREADS, Aggregate, Question
-from pg_bayes.query.relating import argument_relates, question_relates
+from pg_bayes.query.language.question import LINEAR, SPREADS, Aggregate, Question
+from pg_bayes.query.states.clipping import clipped
+from pg_bayes.query.states.filters import alternatives
+from pg_bayes.query.states.model import Model
+from pg_bayes.query.states.relating import argument_relates, question_relates
 from pg_bayes.query.witness import Testimony
 
 _COUNT_ALL = (Aggregate("count"),)

@@ -8,12 +8,14 @@ from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project
 from pg_bayes.engine.tree import Key
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query import linear
-from pg_bayes.query.domain import Domain
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick, Texts
-from pg_bayes.query.groups import Grouper, Groups, Parcels
-from pg_bayes.query.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC, require_number
-from pg_bayes.query.question import Aggregate
-from pg_bayes.query.syntax import Expr, both, columns
+from pg_bayes.query.grouper import Grouper
+from pg_bayes.query.groups import Groups
+from pg_bayes.query.language.question import Aggregate
+from pg_bayes.query.language.syntax import Expr, both, columns
+from pg_bayes.query.parcels import Parcels
+from pg_bayes.query.states.domain import Domain
+from pg_bayes.query.states.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC, require_number
 from pg_bayes.store.database import array
 
 

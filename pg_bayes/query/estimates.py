@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values
-from pg_bayes.query.domain import Domain
-from pg_bayes.query.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC
-from pg_bayes.query.syntax import Expr
+from pg_bayes.query.language.syntax import Expr
+from pg_bayes.query.states.domain import Domain
+from pg_bayes.query.states.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC
 
 # A group, or the rows that an aggregate takes in, count as there from half a row up.
 HALF_A_ROW = 0.5

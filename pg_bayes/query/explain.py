@@ -11,10 +11,10 @@ from pg_bayes.query.access import Access
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.joins.routes import Route
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.question import Aggregate, Query
+from pg_bayes.query.language.question import Aggregate, Query
+from pg_bayes.query.language.statement import check
+from pg_bayes.query.language.syntax import Expr, columns, sql
 from pg_bayes.query.session import Session, as_refusal, is_refusal, require_within, run
-from pg_bayes.query.statement import check
-from pg_bayes.query.syntax import Expr, columns, sql
 
 _MAX_CONTRACTIONS = 8
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Sparse, Values, project
 from pg_bayes.errors import Unanswerable
-from pg_bayes.query.clipping import clipped
-from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.joined import JoinedModel
-from pg_bayes.query.model import Model
-from pg_bayes.query.question import Aggregate, Query
+from pg_bayes.query.language.question import Aggregate, Query
+from pg_bayes.query.language.statement import check
 from pg_bayes.query.session import Session
-from pg_bayes.query.statement import check
+from pg_bayes.query.states.clipping import clipped
+from pg_bayes.query.states.filters import alternatives
+from pg_bayes.query.states.model import Model
 
 MAX_PLAIN_CELLS = 5000  # up to here, each state stays itself
 _LISTED_VALUES = 8

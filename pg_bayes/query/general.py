@@ -6,11 +6,11 @@ from itertools import count
 from pg_bayes.errors import NoModel, TooLarge, Unanswerable
 from pg_bayes.query.access import Access, Catalog
 from pg_bayes.query.joins.assemble import assemble
-from pg_bayes.query.question import Query
-from pg_bayes.query.resolve import resolve
-from pg_bayes.query.sources import Sources
-from pg_bayes.query.statement import Statement, output_names
-from pg_bayes.query.syntax import (
+from pg_bayes.query.language.question import Query
+from pg_bayes.query.language.resolve import resolve
+from pg_bayes.query.language.sources import Sources
+from pg_bayes.query.language.statement import Statement, output_names
+from pg_bayes.query.language.syntax import (
     Join,
     Select,
     Source,
@@ -20,7 +20,7 @@ from pg_bayes.query.syntax import (
     select_sql,
     walk,
 )
-from pg_bayes.query.templates import read
+from pg_bayes.query.language.templates import read
 from pg_bayes.store.database import Database
 
 MAX_VIEWS = 12

@@ -3,82 +3,27 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import TooLarge
-from pg_bayes.model.calibration import Source
 from pg_bayes.model.inference import Shape
-from pg_bayes.query import single
 from pg_bayes.query.estimates import Bounded
-from pg_bayes.query.filters import MAX_ALTERNATIVES, Alternative, alternatives
-from pg_bayes.query.joint import Coarse, Joint, ordering
-from pg_bayes.query.model import Model
-from pg_bayes.query.relating import relates
+from pg_bayes.query.grouper import flat_codes, grouper_of
+from pg_bayes.query.language.syntax import Expr, both
+from pg_bayes.query.parcels import Parcels, concatenate, keep, thin
 from pg_bayes.query.spotted import spotted
-from pg_bayes.query.syntax import Expr, both, columns
-from pg_bayes.query.ties import hidden_ties
+from pg_bayes.query.states.filters import MAX_ALTERNATIVES, Alternative, alternatives
+from pg_bayes.query.states.joint import Coarse, Joint, ordering
+from pg_bayes.query.states.model import Model
+from pg_bayes.query.states.relating import relates
+from pg_bayes.query.states.ties import hidden_ties
 
 _MAX_SLOTS = 1 << 16  # up to here, every possible group has a place in the totals
 _COARSE_STEPS = (4, 32)
-
-
-class Parcels(NamedTuple):
-    """A tally of the matching rows, with each parcel's group."""
-
-    slots: Codes | None
-    codes: list[Codes]  # of the extra keys that were asked for
-    rows: Values
-    chances: Values | None
-    means: dict[Measure, Values]
-    # How many rows lie in spans that the query cuts through, for each row that is expected.
-    doubts: Values | None
-    sources: list[Source]
-    exact: bool  # whether these are true counts and means
-
-
-class Grouper:
-    """One key of the grouping: its classes, and for each a label and a state of its columns."""
-
-    def __init__(self, model: Model, expr: Expr) -> None:
-        self.expr = expr
-        self.layers: list[tuple[Key, Values]] = []
-        self.labels: list[str] = []
-        self.examples: list[Codes] = []
-        self.joint = Joint(model, expr) if len(columns(expr)) > 1 else None
-        self._known: tuple[Codes, Codes] | None = None
-        if self.joint:
-            self.domains, self.keys = self.joint.domains, self.joint.keys
-            return
-        domain = model.domains[columns(expr).pop()]
-        classes, layers, domain = single.grouping(model, domain, expr)
-        self.domains = [domain]
-        self.keys = [Key(domain.number, len(classes.labels), classes.numbers)]
-        self.labels, self.examples = classes.labels, [classes.examples]
-        self.layers = [(self.keys[0]._replace(mapping=own), shares) for own, shares in layers]
-
-    def classify(self, codes: list[Codes]) -> Codes:
-        """Each parcel's class. Later calls see only combinations that the first one saw."""
-        if not self.joint:
-            return codes[0]
-        flat = _flatten(codes, [key.size for key in self.keys])
-        if self._known is None:
-            classes, self.examples = self.joint.classes(codes)
-            self.labels = classes.labels
-            distinct, first = np.unique(flat, return_index=True)
-            self._known = distinct, classes.numbers.take(first)
-        return self._known[1].take(self._known[0].searchsorted(flat))
-
-
-def _grouper(model: Model, expr: Expr) -> Grouper:
-    if len(columns(expr)) > 1:
-        return Grouper(model, expr)  # its classes are those of one statement's rows
-    return model.remember(("grouper", expr), [expr], lambda: Grouper(model, expr))
 
 
 class Groups:
@@ -97,7 +42,7 @@ class Groups:
     ) -> None:
         self.model = model
         self.where = where
-        self.groupers = [_grouper(model, key) for key in keys]
+        self.groupers = [grouper_of(model, key) for key in keys]
         self._joint_keys = [g.expr for g in self.groupers if g.joint and relates(g.expr)]
         self.bounded = bounded
         self._sparse: Codes | None = None
@@ -112,7 +57,7 @@ class Groups:
         self.count = len(self.rows)
         model.spend(self.count, "groups")
         if not self.count:  # so that every parcel has a group
-            self.parcels = _keep(self.parcels, self._occupied)._replace(slots=self._occupied)
+            self.parcels = keep(self.parcels, self._occupied)._replace(slots=self._occupied)
         self.sizes = self.counted(self.parcels)
 
     def counted(
@@ -193,7 +138,7 @@ class Groups:
             for layer in self._layers(alternative, kept):
                 part = self._tally(*layer, measures)
                 parts.append(self.doubting(part, condition, argument) if doubted else part)
-        found = parts[0] if len(parts) == 1 else _concatenate(parts, len(kept), measures)
+        found = parts[0] if len(parts) == 1 else concatenate(parts, len(kept), measures)
         if not kept:
             return found
         if (
@@ -202,7 +147,7 @@ class Groups:
             or self._sparse is not None
             or any(g.joint for g in self.groupers)
         ):
-            found = _keep(found, found.rows.nonzero()[0])
+            found = keep(found, found.rows.nonzero()[0])
         codes = iter(found.codes)
         classes = [g.classify([next(codes) for _ in g.keys]) for g in self.groupers]
         return found._replace(slots=self._place(classes), codes=found.codes[start:])
@@ -297,20 +242,20 @@ class Groups:
             None, tally.keys, tally.rows, tally.chances, means, doubt, [(shape, allowed)], exact
         )
         for joint in reversed(joints):
-            found = _keep(found, found.rows.nonzero()[0])
+            found = keep(found, found.rows.nonzero()[0])
             codes, own = found.codes[: -len(joint.keys)], found.codes[-len(joint.keys) :]
             found = found._replace(codes=codes)
             if isinstance(joint, Coarse):
-                found = _thin(found, *joint.shares(own))
+                found = thin(found, *joint.shares(own))
             else:
-                found = _keep(found, joint.holds(own).nonzero()[0])
+                found = keep(found, joint.holds(own).nonzero()[0])
         return found
 
     def _place(self, classes: list[Codes]) -> Codes | None:
         if not classes:
             return None
         sizes = [len(grouper.labels) for grouper in self.groupers]
-        flat = classes[0] if len(classes) == 1 else _flatten(classes, sizes)
+        flat = classes[0] if len(classes) == 1 else flat_codes(classes, sizes)
         if prod(sizes) <= _MAX_SLOTS:
             self._slots = prod(sizes)
             return flat
@@ -331,57 +276,3 @@ def without_dust(noise: Values, scale: Values) -> Values | None:
     """Rounding leaves a trace of noise where there is none."""
     real = noise > 1e-11 * scale
     return noise * real if real.any() else None
-
-
-def _flatten(codes: list[Codes], sizes: list[int]) -> Codes:
-    if prod(sizes) >= 2**62:
-        raise TooLarge("the grouping has too many combinations of values")
-    flat = codes[0].astype(np.intp)
-    for column, size in zip(codes[1:], sizes[1:], strict=True):
-        flat *= size
-        flat += column
-    return flat
-
-
-def _keep(parcels: Parcels, positions: Codes) -> Parcels:
-    if len(positions) == len(parcels.rows):
-        return parcels
-    return parcels._replace(
-        codes=[codes.take(positions) for codes in parcels.codes],
-        rows=parcels.rows.take(positions),
-        chances=None if parcels.chances is None else parcels.chances.take(positions),
-        means={measure: means.take(positions) for measure, means in parcels.means.items()},
-        doubts=None if parcels.doubts is None else parcels.doubts.take(positions),
-    )
-
-
-def _thin(parcels: Parcels, shares: Values, guessed: NDArray[np.bool_]) -> Parcels:
-    """Keep a share of each parcel. One whose share is guessed is in doubt as a whole."""
-    before = 0.0 if parcels.doubts is None else parcels.doubts
-    thinned = parcels._replace(
-        rows=parcels.rows * shares,
-        chances=shares if parcels.chances is None else parcels.chances * shares,
-        doubts=np.maximum(before, guessed) / np.maximum(shares, 1e-30),
-        exact=False,
-    )
-    return _keep(thinned, shares.nonzero()[0])
-
-
-def _concatenate(parts: list[Parcels], keys: int, measures: Sequence[Measure]) -> Parcels:
-    def chain(arrays: list[Values | None], default: float) -> Values | None:
-        if all(array is None for array in arrays):
-            return None
-        pairs = zip(arrays, parts, strict=True)
-        return np.concatenate([np.full(len(p.rows), default) if a is None else a for a, p in pairs])
-
-    no_codes, no_values = np.zeros(0, np.intp), np.zeros(0)
-    return Parcels(
-        None,
-        [np.concatenate([no_codes, *(part.codes[n] for part in parts)]) for n in range(keys)],
-        np.concatenate([no_values, *(part.rows for part in parts)]),
-        chain([part.chances for part in parts], 1.0),
-        {m: np.concatenate([no_values, *(part.means[m] for part in parts)]) for m in measures},
-        chain([part.doubts for part in parts], 0.0),
-        [source for part in parts for source in part.sources],
-        all(part.exact for part in parts),
-    )

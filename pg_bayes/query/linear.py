@@ -8,12 +8,15 @@ import numpy as np
 from pg_bayes.engine.factors import Values
 from pg_bayes.engine.tree import Measure
 from pg_bayes.errors import Unanswerable
-from pg_bayes.query import polynomials
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
-from pg_bayes.query.groups import Groups, Parcels, without_dust
-from pg_bayes.query.joint import Joint
-from pg_bayes.query.model import Model
-from pg_bayes.query.polynomials import (
+from pg_bayes.query.groups import Groups, without_dust
+from pg_bayes.query.language.question import LINEAR, Aggregate
+from pg_bayes.query.language.syntax import Expr, both, columns
+from pg_bayes.query.parcels import Parcels
+from pg_bayes.query.states import polynomials
+from pg_bayes.query.states.joint import Joint
+from pg_bayes.query.states.model import Model
+from pg_bayes.query.states.polynomials import (
     ALWAYS,
     FLOAT4,
     FLOAT8,
@@ -25,8 +28,6 @@ from pg_bayes.query.polynomials import (
     Term,
     times,
 )
-from pg_bayes.query.question import LINEAR, Aggregate
-from pg_bayes.query.syntax import Expr, both, columns
 
 Sum = list[tuple[float, Measure]]
 

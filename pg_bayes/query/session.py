@@ -6,26 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
-from pg_bayes.query import quick
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
-from pg_bayes.query.answer import Answer, plain_answer
-from pg_bayes.query.freshness import (
-    nothing_known,
-    require_all_groups,
-    require_current,
-    require_same_keys,
-    require_some_rows,
-    widen,
-)
+from pg_bayes.query.changes.freshness import require_all_groups, require_same_keys, widen
+from pg_bayes.query.changes.outdated import nothing_known, require_some_rows
+from pg_bayes.query.changes.tails import read_tail, unread
+from pg_bayes.query.changes.unbounded import require_current
 from pg_bayes.query.general import understand
 from pg_bayes.query.joins.joined import JoinedModel
-from pg_bayes.query.model import Model
-from pg_bayes.query.question import Aggregate, Query, Question
-from pg_bayes.query.statement import Statement, check, check_syntax
-from pg_bayes.query.syntax import Expr
-from pg_bayes.query.tails import read_tail, unread
-from pg_bayes.query.upper import upper_answer
+from pg_bayes.query.language import quick
+from pg_bayes.query.language.question import Aggregate, Query, Question
+from pg_bayes.query.language.statement import Statement, check, check_syntax
+from pg_bayes.query.language.syntax import Expr
+from pg_bayes.query.results.answer import Answer, plain_answer
+from pg_bayes.query.results.upper import upper_answer
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
 

@@ -7,7 +7,7 @@ import numpy as np
 from pg_bayes.engine.factors import Values
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Tally
-from pg_bayes.query.model import Model
+from pg_bayes.query.states.model import Model
 
 _NEGLIGIBLE = 0.003
 

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from pg_bayes.errors import DamagedModel, Error, NoModel, Unanswerable
 from pg_bayes.query.aggregates import total
-from pg_bayes.query.answer import Answer
-from pg_bayes.query.model import Model
-from pg_bayes.query.question import LINEAR, Aggregate, Query, Question
+from pg_bayes.query.language.question import LINEAR, Aggregate, Query, Question
+from pg_bayes.query.language.statement import Statement, check, unique
+from pg_bayes.query.language.syntax import Expr, levels, walk
+from pg_bayes.query.results.answer import Answer
 from pg_bayes.query.session import Session, is_refusal, require_within, run
-from pg_bayes.query.statement import Statement, check, unique
-from pg_bayes.query.syntax import Expr, levels, walk
+from pg_bayes.query.states.model import Model
 from pg_bayes.report import truth
 from pg_bayes.report.outcome import FilterRows, Outcome, Status
 from pg_bayes.report.queries import Source

@@ -8,7 +8,7 @@ from functools import cached_property
 import psycopg
 
 from pg_bayes.errors import Error
-from pg_bayes.query.statement import check
+from pg_bayes.query.language.statement import check
 from pg_bayes.report.queries import Source
 from pg_bayes.report.results import as_json
 from pg_bayes.report.timing import OFF, ON, Stopwatch, Timing, is_slower, same_results

@@ -15,7 +15,7 @@ from sqlglot.tokenizer_core import TokenType
 from pg_bayes.errors import InvalidInput
 from pg_bayes.query.access import Access
 from pg_bayes.query.draw import Sampled, draw_queries
-from pg_bayes.query.statement import Statement
+from pg_bayes.query.language.statement import Statement
 from pg_bayes.report.truth import read_only
 from pg_bayes.store.database import identifier
 from pg_bayes.store.sampling import sample_of

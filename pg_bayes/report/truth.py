@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from pg_bayes.query.question import Query
-from pg_bayes.query.statement import Statement
-from pg_bayes.query.syntax import Expr, sql
+from pg_bayes.query.language.question import Query
+from pg_bayes.query.language.statement import Statement
+from pg_bayes.query.language.syntax import Expr, sql
 from pg_bayes.report.scoring import Key, key_of
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database

@@ -5,13 +5,13 @@ from functools import partial
 
 from pg_bayes.errors import NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog
-from pg_bayes.query.filters import conjuncts
-from pg_bayes.query.freshness import Changes
+from pg_bayes.query.changes.outdated import Changes
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.joins.tree import Attachment, Column, Equality, grow
-from pg_bayes.query.question import Query
-from pg_bayes.query.sources import Member
-from pg_bayes.query.syntax import Expr, both, column, columns
+from pg_bayes.query.language.question import Query
+from pg_bayes.query.language.sources import Member
+from pg_bayes.query.language.syntax import Expr, both, column, columns
+from pg_bayes.query.states.filters import conjuncts
 
 
 def assemble(

@@ -8,14 +8,14 @@ from pg_bayes.engine.factors import Sparse
 from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Unanswerable
 from pg_bayes.query.access import Access, Catalog
-from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.fanouts import FanoutCounter
 from pg_bayes.query.joins.held import HeldCounter
 from pg_bayes.query.joins.messages import ROWS, Contraction, Request
 from pg_bayes.query.joins.passages import is_unique
 from pg_bayes.query.joins.routes import Router
 from pg_bayes.query.joins.tree import Branch, Column, Equality, grow
-from pg_bayes.query.syntax import Expr, columns
+from pg_bayes.query.language.syntax import Expr, columns
+from pg_bayes.query.states.filters import alternatives
 
 Classes = frozenset[frozenset[Column]]  # of columns that are equal
 

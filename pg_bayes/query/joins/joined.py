@@ -15,15 +15,15 @@ from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.calibration import DEFAULT_FACTOR, Source
 from pg_bayes.model.inference import Shape
-from pg_bayes.query.domain import Domain
-from pg_bayes.query.filters import alternatives
 from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
 from pg_bayes.query.joins.routes import UNKNOWN_BIAS, Route, Router
 from pg_bayes.query.joins.sampled import STRIDE, Sample, SampledJoin, find_sample
 from pg_bayes.query.joins.tree import Branch, Column
-from pg_bayes.query.model import Counted, Model, Witness
-from pg_bayes.query.question import LINEAR, Question
-from pg_bayes.query.syntax import columns
+from pg_bayes.query.language.question import LINEAR, Question
+from pg_bayes.query.language.syntax import columns
+from pg_bayes.query.states.domain import Domain
+from pg_bayes.query.states.filters import alternatives
+from pg_bayes.query.states.model import Counted, Model, Witness
 from pg_bayes.store.links import Link
 
 T = TypeVar("T")

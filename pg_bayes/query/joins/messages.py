@@ -17,7 +17,7 @@ from pg_bayes.model.calibration import Source
 from pg_bayes.model.inference import Shape
 from pg_bayes.query.joins.passages import CHILD, PARENT, Passage
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.model import MAX_JOINED, Model
+from pg_bayes.query.states.model import MAX_JOINED, Model
 
 Selection = Mapping[int, Allowed]
 ROWS, NOISE, SUMS = 0, 1, 2

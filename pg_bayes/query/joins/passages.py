@@ -11,8 +11,8 @@ from pg_bayes.engine.tree import Key
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.column import TIMES, Kind
 from pg_bayes.model.network import View
-from pg_bayes.query.domain import Domain, is_plain_time
-from pg_bayes.query.model import Model
+from pg_bayes.query.states.domain import Domain, is_plain_time
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.links import Link
 
 _EXACT_NUMBERS = {Kind.INTEGER, Kind.NUMERIC}

@@ -5,10 +5,10 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from pg_bayes.query.domain import Domain
 from pg_bayes.query.joins.passages import Passage, Way, is_unique, passage
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.model import Model
+from pg_bayes.query.states.domain import Domain
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.links import ALONE, Bridge, Link
 
 # The squared relative error to allow where nothing is known of what ties two tables together.

@@ -12,7 +12,7 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.model import Model
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.samples import Drawn, Part, States, read_drawn, read_parts
 
 STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns

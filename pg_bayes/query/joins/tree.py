@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from pg_bayes.errors import Unanswerable
-from pg_bayes.query.syntax import Expr
+from pg_bayes.query.language.syntax import Expr
 
 T = TypeVar("T")
 Column = tuple[int, str]  # a member's number, and the name in its table

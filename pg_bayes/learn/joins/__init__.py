@@ -1,0 +1,1 @@
+"""Find a table's joins, and measure what its model cannot tell of them."""

@@ -1,0 +1,98 @@
+"""A table of a join with its stored model, and its columns read as that model's bins."""
+
+from bisect import bisect_right
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pg_bayes.engine.factors import Codes
+from pg_bayes.engine.tree import Key
+from pg_bayes.learn.dependence import Observed
+from pg_bayes.learn.reading.attributes import find_attribute
+from pg_bayes.learn.reading.keys import Transfer
+from pg_bayes.model.column import ORDERED, Kind
+from pg_bayes.model.format import load
+from pg_bayes.model.inference import Inference
+from pg_bayes.model.network import Network, View
+from pg_bayes.store import links, models
+from pg_bayes.store.catalog import Table, describe_table
+from pg_bayes.store.database import Database, array, identifier, literal
+
+
+class Side(NamedTuple):
+    """A table, its model, and the columns that it is joined by."""
+
+    table: Table
+    network: Network
+    inference: Inference
+    training: str
+    keys: tuple[str, ...]
+    intact: list[str]  # the modelled columns that are as they were
+    max_size: int  # that the model was trained for
+
+
+def find_side(db: Database, oid: int, keys: tuple[str, ...]) -> Side | None:
+    """None unless this role may read the model, and its keys are as they were."""
+    for training, intact, max_size in links.readable_model(db, oid):
+        if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
+            network = load(parts)
+            if set(keys) <= set(network.names):
+                table = describe_table(db, oid)
+                return Side(table, network, Inference(network), training, keys, intact, max_size)
+    return None
+
+
+class Reader:
+    """Brings one column of the joined rows into the bins of a view."""
+
+    def __init__(self, side: Side, view: View, alias: str) -> None:
+        self._inference, self._view = side.inference, view
+        self._column = column = side.network.columns[view.column]
+        self._bins = column.coarsen(column.finest, view.level)
+        name = side.network.names[view.column]
+        self.name, self.source = f"{alias}{view.column}", f"{alias}.{identifier(name)}"
+        self._attribute = replace(find_attribute(side.table, name), name=self.name)
+        # The server walks through an array of numerics for each row, so it bins only by short ones.
+        slow = column.kind == Kind.NUMERIC and column.bins(view.level) > links.MAX_BINS
+        self.binned = self._attribute.kind in ORDERED and not slow
+        longest = max(map(len, column.values), default=0)
+        self._transfer = Transfer(self._attribute, longest)
+
+    def select(self) -> str:
+        """An aggregate that gathers the column."""
+        if not self.binned:
+            return self._transfer.select()
+        values, kind = self._column.values, self._attribute.base_type
+        firsts = np.flatnonzero(np.diff(self._bins[: len(values)])) + 1
+        bounds = f"{literal(array(values[state] for state in firsts))}::{kind}[]"
+        found = f"coalesce(width_bucket({self.name}::{kind}, {bounds}), {self._bins[-1]})"
+        return f"string_agg(int4send({found}), '')"
+
+    def observe(self, gathered: Any) -> Observed:
+        """Those bins, beside their shares of the column's own table."""
+        column = self._column
+        tally = self._inference.tally({}, [Key(self._view.column, column.size)])
+        rows = np.bincount(self._bins[tally.keys[0]], tally.rows, column.bins(self._view.level))
+        return Observed(self._view, column, self.codes(gathered), rows / rows.sum())
+
+    def codes(self, gathered: Any) -> Codes:
+        """Each gathered row's bin."""
+        if self.binned:
+            return np.frombuffer(gathered, ">i4").astype(np.intp)
+        values = self._column.values
+        texts, codes = self._transfer.decode(gathered)
+        if self._column.kind == Kind.NUMERIC:
+            lows = list(map(_in_order, values[1:]))
+            found = [bisect_right(lows, _in_order(text)) for text in texts]
+        else:
+            # The last value is the span or the rarest, and takes any text that the model lacks.
+            states = {value: state for state, value in enumerate(values)}
+            found = [states.get(text, len(states) - 1) for text in texts]
+        return self._bins[[*found, -1]].take(codes)
+
+
+def _in_order(numeric: str) -> tuple[bool, Decimal]:
+    """NaN sorts last."""
+    return (True, Decimal()) if numeric == "NaN" else (False, Decimal(numeric))

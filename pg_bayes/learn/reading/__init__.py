@@ -1,0 +1,1 @@
+"""Read a live table's rows in chunks, in one snapshot."""

@@ -1,0 +1,1 @@
+"""Store a trained model, and keep it up to date."""

@@ -1,0 +1,1 @@
+"""What rows written since training do to an answer."""

@@ -1,0 +1,101 @@
+"""What rows written since training do to an answer: all of them may fall inside its filter."""
+
+from copy import copy
+
+import numpy as np
+
+from pg_bayes.model.column import TIMES
+from pg_bayes.query import linear
+from pg_bayes.query.aggregates import Grouping
+from pg_bayes.query.changes.outdated import Changes, outdated
+from pg_bayes.query.changes.tails import Tail
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
+from pg_bayes.query.language.question import Query, Question
+from pg_bayes.query.language.syntax import Select, columns, expressions, walk
+from pg_bayes.query.results.answer import Answer, relative
+from pg_bayes.query.states.model import Model
+
+
+def widen(
+    model: Model, question: Question, grouping: Grouping, changes: Changes, tail: Tail
+) -> tuple[Grouping, float]:
+    """Let each group have all of the changes. Give also the error that they add up to together."""
+    groups = copy(grouping.groups)
+    groups.sizes = _counts(groups.sizes, changes)
+    errors = [relative(changes.total, groups.rows.sum())]
+    results: list[Estimate | Pick] = []
+    for aggregate, result in zip(question.aggregates, grouping.aggregates, strict=True):
+        if not (number := linear.expand(model, aggregate)) or isinstance(result, Pick):
+            raise outdated(model, f"a changed row can move this {aggregate.function}() any way")
+        values, lows, highs = result.numbers
+        if not result.taken:
+            results.append(result._replace(numbers=_counts(result.numbers, changes)))
+            errors.append(relative(changes.total, values.sum()))
+            continue
+        # Rows that were not read are taken to lie within the range of the others.
+        assert aggregate.argument
+        ends = np.array([number.low, number.high, *tail.ranges.get(aggregate.argument, ())])
+        low, high = ends.min(), ends.max()
+        if not (np.isfinite(ends).all() and values.any()):
+            raise outdated(model, f"new rows may decide this {aggregate.function}()")
+        taken, weights = _counts(result.taken, changes), np.ones(len(values))
+        reach = changes.total * max(-low, high)
+        widths = reach * weights
+        if aggregate.function == "avg":
+            reach, weights = changes.total * (high - low), taken.values
+            widths = reach / np.maximum(taken.lows, 1)
+        numbers = Bounded(values, lows - widths, highs + widths)
+        results.append(result._replace(numbers=numbers, taken=taken))
+        errors.append(relative(reach, np.abs(values) @ weights))
+    return grouping._replace(groups=groups, aggregates=results), max(errors)
+
+
+def require_all_groups(
+    model: Model, query: Query, answer: Answer, groupings: list[Grouping], changes: Changes
+) -> None:
+    """Refuse where a group of new rows alone would matter more than its few rows do."""
+    upper, question = query.upper, query.question
+    if not changes.added or not question.keys:
+        return
+    harmless = bool(question.aggregates)
+    if upper:
+        nodes = [node for expr in expressions(upper) for node in walk(expr)]
+        harmless &= upper.source == "" and not (upper.distinct or upper.where or upper.offset)
+        harmless &= not any(node.kind == "window" for node in nodes)
+        if harmless and len(answer.columns[0]) < sum(g.groups.count for g in groupings):
+            harmless = _largest_first(query, upper)
+    if not harmless:
+        raise outdated(model, "new rows may make new groups")
+
+
+def _largest_first(query: Query, upper: Select) -> bool:
+    if not upper.order or not upper.order[0].name.startswith("DESC"):
+        return False
+    (first,) = upper.order[0].args
+    first = query.outputs[int(first.name) - 1] if first.kind == "number" else first
+    return (
+        first.kind == "aggregate" and query.question.aggregates[int(first.name)].function != "avg"
+    )
+
+
+def require_same_keys(
+    model: Model, groupings: list[Grouping], changes: Changes, tail: Tail
+) -> None:
+    """Refuse where a key has gained or lost a value. A missing day would read as an empty one."""
+    for groups in (grouping.groups for grouping in groupings if grouping.keys):
+        sizes = groups.rows[groups.rows >= HALF_A_ROW]
+        if changes.moved and changes.removed >= sizes.min(initial=np.inf):
+            raise outdated(model, "groups may have gone with a partition")
+        for grouper, classes in zip(groups.groupers, groups.classes(), strict=True):
+            if not tail.labels.get(grouper.expr, set()) <= set(grouper.labels):
+                raise outdated(model, "new rows make new groups")
+            if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
+                earliest = groups.rows[classes == classes.min()].sum()
+                # A few short rows fill gaps on old pages, and are taken to be like those read.
+                if tail.unseen > changes.removed + tail.read or changes.removed >= earliest:
+                    raise outdated(model, "its first or last times may have changed")
+
+
+def _counts(counts: Bounded, changes: Changes) -> Bounded:
+    values, lows, highs = counts
+    return Bounded(values, np.maximum(lows - changes.removed, 0), highs + changes.added)

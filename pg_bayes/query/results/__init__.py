@@ -1,0 +1,1 @@
+"""From the groups' aggregates to the rows of an answer."""
