@@ -8,7 +8,7 @@ from answers import aqp, train
 from psycopg import errors
 
 import pg_bayes
-from pg_bayes.query import cache
+from pg_bayes.query import access, cache
 from pg_bayes.store import models
 
 TABLES = [f"t{number}" for number in range(6)]
@@ -32,6 +32,7 @@ def kept_after_asking(dsn, size, monkeypatch):
     loads, read = [], models.read_parts
     monkeypatch.setattr(models, "read_parts", lambda *args: loads.append(1) or read(*args))
     monkeypatch.setattr(cache, "_PAUSE", 0)
+    monkeypatch.setattr(access, "CHECK_SECONDS", 0)  # or a quick second round would load nothing
     with pg_bayes.connect(dsn) as client:
         client.connection.execute("SELECT set_config('pg_bayes.cache_size', %s, false)", [size])
         tracemalloc.start()
