@@ -22,10 +22,8 @@ BEGIN
             MESSAGE = 'schema "bayes" exists already, and is not the extension''s',
             HINT = 'If pg-bayes install --client-only made it, see docs/operations.md for how to move its models.';
     ELSIF to_regprocedure('bayes.installation()') IS NULL THEN
-        -- From before the migrations were counted.
-        present := jsonb_build_object(
-            'migrations', 3 + num_nonnulls(to_regclass('bayes.schedules'), to_regclass('bayes.samples'))
-        );
+        -- Version 0.1.0 did not record its migrations.
+        present := '{"migrations": 3}';
     ELSE
         present := bayes.installation();
     END IF;
