@@ -111,6 +111,19 @@ def test_filtering_and_smoothing_a_table_of_readings(db, dsn):
     assert "Traceback" not in str(raised.value)
 
 
+def test_evidence_too_deep_or_long_for_python_is_refused_plainly(grass, dsn):
+    store(dsn, "weather", WEATHER)
+    nests = ["[" * depth + "true" + "]" * depth for depth in (2, *range(970, 1000), 12_000)]
+    for value in (*nests, "1e5000"):
+        for call, argument in (
+            ("bn_infer('grass', NULL, %s)", f'{{"rain": {value}}}'),
+            ("bn_filter('weather', %s)", f"SELECT '{value}'::jsonb AS umbrella"),
+        ):
+            with pytest.raises(errors.InvalidParameterValue) as raised:
+                grass.execute(f"SELECT * FROM {call}", [argument])
+            assert "Traceback" not in str(raised.value)
+
+
 def test_a_plan_that_cannot_be_stored_is_refused(db, dsn):
     with pg_bayes.connect(dsn) as client:
         for source, names in ((WEATHER, {"query": ["rain"]}), (GRASS, {"given": ["snow"]})):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,17 @@ from pg_bayes.query.language.statement import EXTRAS, check
 from pg_bayes.store import programs
 
 
+@contextmanager
+def _refusing_deep_nests() -> Iterator[None]:
+    """jsonb nests deeper than Python can read or print."""
+    try:
+        yield
+    except RecursionError:
+        raise InvalidInput(
+            "the evidence is nested too deeply", "Give each name a value or a list of values."
+        ) from None
+
+
 class Programs:
     """One backend's programs. They are cached across roles, and each call checks its own role."""
 
@@ -24,6 +36,7 @@ class Programs:
         self._catalog = catalog
         self._find = db.prepare(programs.FIND)
 
+    @_refusing_deep_nests()
     def infer(
         self, name: str, query: list[str] | None, given: str
     ) -> tuple[list[str], list[float]]:
@@ -36,6 +49,7 @@ class Programs:
         found = self._program(name).infer(query or None, evidence)
         return list(found), list(found.values())
 
+    @_refusing_deep_nests()
     def track(
         self, name: str, readings: str, smooth: bool
     ) -> tuple[list[int], list[str], list[float]]:
@@ -57,7 +71,7 @@ class Programs:
     def _readings(self, query: str) -> Iterator[dict[str, Any]]:
         exact = check(self._db, query).exact_json()
         for ((row,),) in self._db.stream("SELECT * FROM bayes.read_only($1)", exact):
-            reading = json.loads(row)
+            reading = json.loads(row, parse_int=str)
             yield {name: value for name, value in reading.items() if name not in EXTRAS}
 
     def _program(self, name: str) -> Program | DynamicProgram:
