@@ -55,6 +55,13 @@ def test_a_question_and_its_core_program(grass, options, expected):
     assert answer(core) == pytest.approx(expected)
 
 
+def test_a_state_with_a_comma_is_given_in_quotes(tmp_path):
+    (file := tmp_path / "grass.bif").write_text(NETWORK.replace("dry", '"dry, (brown"'))
+    assert answer(file, "--query", "rain", "--given", 'grass="dry, (brown"') == {"no": 1}
+    either = answer(file, "--query", "rain", "--given", 'grass=wet, "dry, (brown" ,"wet"')
+    assert either == pytest.approx({"yes": 0.2, "no": 0.8})
+
+
 def test_a_network(tmp_path):
     (file := tmp_path / "grass.BIF.gz").write_bytes(gzip.compress(NETWORK.encode()))
     options = ["--query", "rain", "--given", "grass=dry"]

@@ -12,6 +12,7 @@ from pg_bayes.btl.limits import DEFAULT_RECURSION_LIMIT
 from pg_bayes.errors import InvalidInput
 
 BAR_WIDTH = 30
+_QUOTED = r'(?<![^,])\s*"[^"]*"\s*(?![^,])'  # a whole value
 
 recursion_option = click.option(
     "--recursion-limit",
@@ -40,7 +41,8 @@ list_option = click.option(
     "--given",
     multiple=True,
     metavar="NODE=A,B",
-    help="Evidence: the value of a node, or the values that it may have.",
+    help="Evidence: the value of a node, or the values that it may have."
+    """ Quote one that has a comma: 'NODE="A,B"'.""",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print an object from value to probability.")
 @click.option(
@@ -124,15 +126,15 @@ def _evidence(options: Sequence[str]) -> dict[str, str | list[str]]:
 
 
 def _split(text: str) -> list[str]:
-    """Split at the commas that are not within a pair or a list."""
+    """Split at the commas that are not within a pair, a list or a value in double quotes."""
     values, depth = [""], 0
-    for piece in re.split(r"([][(),])", text):
+    for piece in re.split(rf"({_QUOTED}|[][(),])", text):
         depth += (piece in ("(", "[")) - (piece in (")", "]"))
         if piece == "," and depth <= 0:
             values.append("")
         else:
             values[-1] += piece
-    return [value.strip() for value in values]
+    return [v.strip()[1:-1] if re.fullmatch(_QUOTED, v) else v.strip() for v in values]
 
 
 def _natural(value: str) -> list[int]:
