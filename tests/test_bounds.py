@@ -79,6 +79,22 @@ def test_bounds_hold_for_each_aggregate(drawn):
         assert np.mean(found) >= 0.93
 
 
+def test_bounds_that_a_sample_measured_hold_for_the_table(orders, drawn, module_dsn, monkeypatch):
+    """Bias outweighs noise far more in the table than in its sample."""
+    orders.execute("CREATE TABLE large AS TABLE t")
+    monkeypatch.setattr("pg_bayes.learn.survey.SAMPLE_ROWS", 6000)
+    train(module_dsn, "large", max_size="30kB")
+    held = []
+    for query, expected, _ in drawn:
+        true, rows = by_key(expected), modelled(orders, query.replace("FROM t", "FROM large"))
+        for row, (*key, _) in zip(rows, values(rows), strict=True):
+            ((low, high),) = row["_bounds"].values()
+            if low != high and tuple(key) in true:
+                held.append(float(low) <= true[tuple(key)] <= float(high))
+    assert len(held) > 1000
+    assert np.mean(held) >= 0.93
+
+
 def test_default_settings_answer_most_queries_and_answer_them_well(orders, drawn):
     errors_of_model = []
     for query, expected, rows in drawn:

@@ -12,7 +12,7 @@ from pg_bayes.errors import Error
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.reading.scan import Progress
 from pg_bayes.learn.survey import Rows
-from pg_bayes.model.calibration import DEFAULT_WEIGHTS, KINDS, Calibration, Source
+from pg_bayes.model.calibration import KINDS, Calibration, Source
 from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Cells, Family, Network, View
 from pg_bayes.query.aggregates import estimate
@@ -28,11 +28,12 @@ from pg_bayes.store.database import Database, identifier
 QUERIES = 300  # that the network does not know exactly
 COVERAGE = 0.965  # above 95%, since users' queries differ from these
 _MAX_DRAWS = 4000
-_MIN_QUERIES = 12  # of a kind, to trust their quantile
+_MIN_QUERIES = 12  # of a kind, to trust their bias
 _VALUES_PER_QUERY = 48
 _FOLDS = 5
 _RIDGE = 0.6
 _LEAST_FACTOR = 1.96
+_USUAL_WEIGHT = -8.0  # where the search for a bias starts
 
 
 class _Trial(NamedTuple):
@@ -41,7 +42,7 @@ class _Trial(NamedTuple):
     kind: str
     features: list[str]
     misses: Values  # each error over the root of its noise
-    rows: Values
+    exposures: Values
     groups: int  # how many values these stand for
 
 
@@ -51,7 +52,7 @@ class _Recorder(Calibration):
     last: tuple[str, Sequence[Source], Values, Values] | None = None
 
     def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
-        self.last = kind, sources, noise, rows
+        self.last = kind, sources, noise, self.exposure(rows)
         return noise
 
 
@@ -132,14 +133,14 @@ def _try(
     error = min(1.0, float(wrong / total)) if total else float(wrong > 0)
     if not recorder.last or recorder.last[0] != kind:
         return error, None
-    _, sources, noise, doubted = recorder.last
+    _, sources, noise, exposed = recorder.last
     chosen = np.flatnonzero(shown & (noise > 0) & (scale > 0))
     if not (count := len(chosen)):
         return error, None
     chosen = chosen[:: -(-count // _VALUES_PER_QUERY)]
     misses = np.abs(values - expected)[chosen] / np.sqrt(noise[chosen])
     misses *= rows[chosen] if kind == "avg" else 1
-    return error, _Trial(kind, recorder.features(kind, sources[0]), misses, doubted[chosen], count)
+    return error, _Trial(kind, recorder.features(kind, sources[0]), misses, exposed[chosen], count)
 
 
 def _answer(model: Model, question: Question, bounded: bool) -> tuple[Values, Values, Values]:
@@ -174,16 +175,14 @@ def _fit(trials: list[_Trial]) -> dict[str, Any]:
     weights = fits.mean(axis=0).round(2)
     # A value's bound must hold whether queries or their groups are counted.
     per_value = per_query * np.array([trial.groups for trial in trials]).take(query)
-    factors = {}
-    for kind in KINDS:
-        own = np.array([trial.kind == kind for trial in trials])
-        if own.sum() >= _MIN_QUERIES:
-            mine = own.take(query)
-            quantiles = [
-                np.quantile(ratios[mine], COVERAGE, weights=counted[mine], method="inverted_cdf")
-                for counted in (per_query, per_value)
-            ]
-            factors[kind] = round(float(max(_LEAST_FACTOR, *quantiles)), 2)
+    # The kinds share a factor, as a kind's own would rest on its two or three worst queries.
+    quantiles = [
+        np.quantile(ratios, COVERAGE, weights=counted, method="inverted_cdf")
+        for counted in (per_query, per_value)
+    ]
+    factor = round(float(max(_LEAST_FACTOR, *quantiles)), 2)
+    kinds = [trial.kind for trial in trials]
+    factors = {kind: factor for kind in KINDS if kinds.count(kind) >= _MIN_QUERIES}
     return {"weights": dict(zip(names, weights.tolist(), strict=True)), "factors": factors}
 
 
@@ -192,7 +191,7 @@ def _most_likely(
 ) -> Values:
     """The features' weights, if misses follow a Laplace distribution of the modelled variance."""
     prior = np.zeros(present.shape[1])
-    prior[0] = DEFAULT_WEIGHTS[""] - 2
+    prior[0] = _USUAL_WEIGHT
     weights, ridge = prior.copy(), np.full(len(prior), _RIDGE)
     ridge[0] /= 20
     for _ in range(30):  # Fisher scoring, in short steps

@@ -2,9 +2,10 @@
 
 If the network were the truth, a total would still differ from its mean by chance, with a variance
 that a contraction gives: the noise. The dependences that the network lacks add a bias, which grows
-with the rows that are in doubt. So half of a 95% interval is
+with the rows that are in doubt, but more slowly, as the many values of a large group even out. So
+half of a 95% interval is
 
-    factor * sqrt(noise * (1 + bias * rows))
+    factor * sqrt(noise * (1 + bias * sqrt(rows * all rows)))
 
 where the logarithm of `bias` is a sum of weights, one for each feature of the question.
 """
@@ -22,7 +23,7 @@ from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.packing import require
 
 KINDS = ("count", "sum", "avg")
-# For a model with too little room or too few questions for its own: a bias of a fifth.
+# For a model with too little room or too few questions for its own: a fifth of the rows in doubt.
 DEFAULT_WEIGHTS = {"": -3.2}
 DEFAULT_FACTOR = 3.0
 # What was not drawn gets a wider interval of its nearest kind.
@@ -39,6 +40,7 @@ class Calibration:
         self._inference = inference
         stored = inference.network.notes
         self._weights = _numbers(stored.get("weights", DEFAULT_WEIGHTS))
+        self._measured = "weights" in stored
         self._factors = _numbers(stored.get("factors", {}))
         self._structures = Memo(self._structure, limit=1024)
 
@@ -51,7 +53,12 @@ class Calibration:
         ]
         bias = exp(min(max(exponents, default=0.0), 5.0))
         factor = margin * abs(self._factors.get(kind, DEFAULT_FACTOR))
+        rows = self.exposure(rows) if self._measured else rows
         return np.sqrt(noise * (factor**2 + factor**2 * bias * rows))
+
+    def exposure(self, rows: Values) -> Values:
+        """What a bias grows with. It scales with the table, so a sample can measure the bias."""
+        return np.sqrt(rows * np.maximum(rows, self._inference.network.rows))
 
     def features(self, kind: str, source: Source) -> list[str]:
         """What predicts a bias: the links crossed, the columns they hide, and how few rows of
