@@ -1,6 +1,7 @@
 """The learner takes any table, keeps to its budget, and finds the dependences that matter."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import psycopg
@@ -10,9 +11,13 @@ from learning import learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.errors import InvalidInput, SetupError
 from pg_bayes.learn import survey
+from pg_bayes.learn.hub import Hubs
+from pg_bayes.learn.joints import Joints, Planned
 from pg_bayes.learn.reading import segments
+from pg_bayes.learn.refine import Refiner, Stage
 from pg_bayes.model.format import dump
 from pg_bayes.model.inference import Inference
+from pg_bayes.model.network import Family, View
 
 SALES = """
 SELECT setseed(0);
@@ -78,6 +83,51 @@ def test_a_tight_budget_is_used_well(db):
     worst, mean = errors_of(learned)
     assert worst < 1.2
     assert mean < 0.04
+
+
+def test_a_refinement_prefers_a_dependence_to_many_values(db):
+    """By chance alone, `noise` tells more about `x` than `cause` does."""
+    db.execute(
+        """SELECT setseed(0); CREATE TABLE t AS
+        SELECT cause, (random() * 59)::int AS noise, (random() * 150 + cause * 3)::int AS x
+        FROM (SELECT (random() * 7)::int AS cause FROM generate_series(1, 20000)) AS causes"""
+    )
+    learned = learned_from(db)
+    columns = [replace(column, cuts=[]) for column in learned.network.columns]
+    joints = Joints(columns, learned.sample, 20000)
+    cause, noise, x = (View(number, 0) for number in range(3))
+    hub = Planned(Family(None, (), (cause, noise)), joints.of({}, cause, noise), 0, 0)
+    # Either parent fits, but not both.
+    refiner = Refiner(joints, [[1.0, 0.0]] * 3, int(joints.of({}, noise, x).cells))
+    assert refiner.plan([hub], Stage(x, -1, 1.0, 0), 10**6).family.given == (cause,)
+
+
+def test_a_column_is_worth_what_it_determines(db):
+    db.execute(
+        """SELECT setseed(0); CREATE TABLE t AS
+        SELECT 'a' || (random() * 15)::int AS a, 'b' || (random() * 15)::int AS b, 's' || n AS shop,
+            'c' || n / 2 AS city, 'o' || n % 31 AS owner, 'k' || n % 29 AS kind
+        FROM (SELECT (random() * 63)::int AS n FROM generate_series(1, 20000)) AS shops"""
+    )
+    learned = learned_from(db)
+    joints = Joints(list(learned.network.columns), learned.sample, 20000)
+    hubs = Hubs(joints, [[1.0, 0.0]] * 6, 300, 10**6, {})
+    assert sorted(hubs.within(10**6)) == [2, 3, 4, 5]
+
+
+def test_bytes_that_the_last_refinements_leave_go_to_the_first(db):
+    """`name` has as much at stake as `product`, and costs nearly nothing once that is known."""
+    db.execute(
+        """SELECT setseed(0); CREATE TABLE t AS
+        SELECT a, b, c, 'p' || n AS product, 'n' || n AS name
+        FROM (
+            SELECT *, (random() * 900 + (a + b + c) * 20)::int AS n FROM (
+                SELECT (random() * 9)::int a, (random() * 9)::int b, (random() * 9)::int c
+                FROM generate_series(1, 60000)
+            ) AS causes
+        ) AS sales"""
+    )
+    assert sum(map(len, dump(network_of(db, max_size=24_000)).values())) > 20_000
 
 
 @pytest.mark.parametrize("size", [2500, 8000, 50_000])

@@ -1,6 +1,6 @@
 """Find the best network that fits a budget, by planning, encoding and measuring."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import replace
 
 from pg_bayes.learn.chow_liu import chow_liu_families
@@ -11,7 +11,7 @@ from pg_bayes.learn.groups import independent_groups
 from pg_bayes.learn.hub import Hubs
 from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.learn.reading.scan import Progress
-from pg_bayes.learn.refine import Refiner, first_share
+from pg_bayes.learn.refine import Refiner, Stage, first_share
 from pg_bayes.learn.states import States
 from pg_bayes.learn.survey import Rows, Survey
 from pg_bayes.learn.trials import Trials
@@ -23,9 +23,11 @@ from pg_bayes.store.database import Database
 
 EXACT_CELLS = 2**20
 FAMILY_CELLS = 2**19  # up to the default size; an answer's time follows the cells that it touches
-_HUB_SHARE = 0.8
-_KEYED_HUB_SHARE = 0.95  # a join sees only as much of a column as lies beside the keys
+_LEAST_HUB_SHARE, _MOST_HUB_SHARE = 0.65, 0.95
+_PARENT_ROOM = 6  # the bytes that refinements need with parents, for each that they need without
 _HUB_ATTEMPTS = 5
+_WELL_USED = 0.85  # of the refinements' bytes
+_MOST_REPLANNED = 48  # refinements, since more take long to plan
 _CHOW_LIU_BINS = (256, 64, 16, 4)
 _DICTIONARY_SHARES = (1 / 4, 1 / 32)  # the second is a last resort
 _HEADER_BYTES_PER_COLUMN = 24
@@ -104,7 +106,9 @@ class Fitter:
         least = sum(stage.least for stage in refiner.stages(start))
         if start and self._trials.size(hubs.plan(start)) > self._budget - fixed - least:
             return None
-        share = _KEYED_HUB_SHARE if start else _HUB_SHARE
+        # A join sees only as much of a column as lies beside the keys, so those come first.
+        reserved = 0 if start else _PARENT_ROOM * least / max(self._budget - fixed, 1)
+        share = min(max(1 - reserved, _LEAST_HUB_SHARE), _MOST_HUB_SHARE)
         # The first plan nearly always fits. The last is the smallest that there is.
         for caution in (1, 0.9, 0.5, 0):
             room = (self._budget - fixed) * caution
@@ -154,21 +158,39 @@ class Fitter:
         return hubs.plan(best)
 
     def _fit_refinements(self, refiner: Refiner, hub: list[Planned], room: float) -> list[Planned]:
-        """What one stage leaves of its share goes to the later ones."""
-        plan, room = list(hub), room - self._trials.size(hub)
+        """What one stage leaves of its share goes to the later ones, or if they leave it, back."""
+        room -= self._trials.size(hub)
         stages = refiner.stages(hub[-1].levels)
-        for number, stage in enumerate(stages):
-            self._progress(_SEARCHING, 0.5 + 0.5 * number / len(stages))
-            share = allowance = first_share(stages[number:], room)
-            for attempt in range(3):
-                planned = refiner.plan(plan, stage, allowance)
-                size = self._trials.size([*plan, planned], len(plan))
-                if size <= share and (attempt or size > 0.8 * share):
-                    break
-                allowance = 0.95 * planned.size * share / size
-            plan.append(planned)
-            room -= size
+
+        def fit(
+            done: float, share_of: Callable[[int, float], float]
+        ) -> tuple[list[Planned], list[float]]:
+            plan, sizes = list(hub), list[float]()
+            for number, stage in enumerate(stages):
+                self._progress(_SEARCHING, done + 0.25 * number / len(stages))
+                plan.append(
+                    self._fit_stage(refiner, plan, stage, share_of(number, room - sum(sizes)))
+                )
+                sizes.append(self._trials.size(plan, len(plan) - 1))
+            return plan, sizes
+
+        plan, sizes = fit(0.5, lambda number, left: first_share(stages[number:], left))
+        if sum(sizes) < _WELL_USED * room and len(stages) <= _MOST_REPLANNED:
+            larger, grown = fit(0.75, lambda number, left: left - 1.1 * sum(sizes[number + 1 :]))
+            return larger if sum(grown) <= room else plan
         return plan
+
+    def _fit_stage(
+        self, refiner: Refiner, earlier: list[Planned], stage: Stage, share: float
+    ) -> Planned:
+        allowance = share
+        for attempt in range(3):
+            planned = refiner.plan(earlier, stage, allowance)
+            size = self._trials.size([*earlier, planned], len(earlier))
+            if size <= share and (attempt or size > 0.8 * share):
+                break
+            allowance = 0.95 * planned.size * share / size
+        return planned
 
     def _within_budget(self, families: list[Family], limit: int = MAX_CELLS) -> Network | None:
         cells: list[Cells] | None

@@ -5,6 +5,7 @@ from math import log2
 
 import numpy as np
 
+from pg_bayes.engine.memo import Memo
 from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.model.network import Family, View
 
@@ -12,6 +13,7 @@ from pg_bayes.model.network import Family, View
 _STORAGE_WEIGHT = 0.05
 _ROOT_SHARE = 1 / 32  # of the hub's cells
 _SHORTLIST = 8
+_CREDIT_POWER = 4  # so that only a column that is nearly determined earns much
 
 
 class Hubs:
@@ -28,6 +30,7 @@ class Hubs:
         self._joints, self._losses = joints, losses
         self._max_cells, self._max_codes = max_cells, max_codes
         self._finest = [column.finest for column in joints.columns]
+        self._credits = Memo(self._find_credits)
         stakes = np.bincount(joints.groups, [column[0] for column in losses])
         self._columns = [n for n, group in enumerate(joints.groups) if group == stakes.argmax()]
         self._growth = self._grow(start, float("inf"))
@@ -91,8 +94,21 @@ class Hubs:
                 cost = max(after.entropy - before.entropy, 0)
                 cost += _STORAGE_WEIGHT * joints.information(view, known) + 1e-3
                 gain = losses[known + 1] - losses[level + 1]
+                # What a whole column determines will follow it into the hub for nothing.
+                for other, credit in self._credits[column] if level == finest else ():
+                    gain += credit * self._losses[other][levels.get(other, -1) + 1]
                 steps.append((gain / cost, view))
         return sorted(steps)[-1:]
+
+    def _find_credits(self, column: int) -> list[tuple[int, float]]:
+        """Other columns, and the share of each one's error that goes when this one is whole."""
+        joints, whole = self._joints, View(column, self._finest[column])
+        credits = []
+        for other in (View(n, self._finest[n]) for n in joints.related(column)):
+            unknown = joints.of({}, whole, other).entropy - joints.information(whole)
+            told = max(1 - unknown / (joints.information(other) + 1e-9), 0)
+            credits.append((other.column, min(told, 1) ** _CREDIT_POWER))
+        return credits
 
     def _root(self, hub: Levels, max_cells: float) -> Levels:
         """Whole columns of the hub that tell much with few cells, such as a route's."""

@@ -1,14 +1,17 @@
 """Choose the families that bring each column from its level in the hub to its finest."""
 
-from math import log2
+from collections import defaultdict
+from math import log2, sqrt
 from typing import NamedTuple
 
+from pg_bayes.learn.cuts import GROUPS
 from pg_bayes.learn.joints import Joints, Levels, Planned
 from pg_bayes.model.format import MAX_DEPTH
 from pg_bayes.model.network import Family, View
 
 _LEFT_BY_FIRST_STAGE = 0.2  # of a column's error
 _PRICE = 0.002  # the error that a family of the largest size must remove, to be worth its time
+_EXACT_GROUPS = 0.05  # roughly the error that chance alone leaves in a column's groups
 _SHORTLIST = 8
 
 
@@ -42,19 +45,19 @@ class Refiner:
         return sorted(stages, key=lambda s: -self._losses[s.view.column][s.known + 1])
 
     def plan(self, earlier: list[Planned], stage: Stage, budget: float) -> Planned:
-        """Greedily add the given views that tell most for each doubling of the cells."""
+        """Greedily add the given views that remove most error for each doubling of the cells."""
         joints, (view, known, stake, _) = self._joints, stage
         column = view.column
-        information = left = joints.information(view, known)
+        information = joints.information(view, known)
         given = {column: known} if known >= 0 else {}
         # A column's first stage leaves room below it for the second.
         deepest = MAX_DEPTH - 1 - (view.level < joints.columns[column].finest)
         hosts = {n: p.levels for n, p in enumerate(earlier) if p.depth <= deepest}
         others = joints.related(column)
-        joint = joints.of(given, view)
-        size = joints.size(joint, joints.of(given).cells, information)
+        told: defaultdict[int, float] = defaultdict(float)  # bits beyond chance, by given column
         while True:
             hosts = {n: held for n, held in hosts.items() if _holds(held, given)}
+            joint, before = joints.of(given, view), joints.of(given)
             steps = []
             for other in others:
                 top, now = max(held.get(other, -1) for held in hosts.values()), given.get(other, -1)
@@ -64,21 +67,38 @@ class Refiner:
                     if after.cells > self._max_cells:
                         continue
                     contexts = joints.of(given, added)
-                    gain = left - (after.entropy - contexts.entropy)
-                    cost = joints.size(after, contexts.cells, information)
+                    gain = (joint.entropy - before.entropy) - (after.entropy - contexts.entropy)
                     price = _PRICE * ((after.cells - joint.cells) / self._max_cells + 0.01)
-                    if cost <= budget and gain * stake > price * information:
+                    cost = joints.size(after, contexts.cells, information)
+                    if cost > budget or gain * stake <= price * information:
+                        continue
+                    # Each free cell tells about a bit by chance, which helps no other question.
+                    free = (after.cells - contexts.cells) - (joint.cells - before.cells)
+                    real = max(gain - free / joints.rows, 0)
+                    # Two columns' error goes with the root of the information that is missed.
+                    worth = sqrt(told[other] + real) - sqrt(told[other])
+                    if self._answers_groups(view, added):
+                        worth += _EXACT_GROUPS
+                    if worth > 0:
                         growth = log2(max(after.cells / joint.cells, 1)) + 0.1
-                        steps.append((gain / growth, added, after, gain, cost))
+                        steps.append((worth / growth, added, real))
             if not steps:
                 break
             steps.sort(reverse=True)
-            _, added, joint, gain, size = steps[0]
-            given, left = {**given, added.column: added.level}, left - gain
+            _, added, real = steps[0]
+            given = {**given, added.column: added.level}
+            told[added.column] += real
             others = list(dict.fromkeys(step[1].column for step in steps))[:_SHORTLIST]
         parent = min(hosts, key=lambda number: earlier[number].joint.cells)
         family = Family(parent, joints.in_order(given), (view,))
+        size = joints.size(joint, before.cells, information)
         return Planned(family, joint, size, earlier[parent].depth + 1)
+
+    def _answers_groups(self, view: View, given: View) -> bool:
+        """Whether a family with these views knows one column exactly in the other's groups."""
+        columns = self._joints.columns
+        whole = all(level == columns[column].finest for column, level in (view, given))
+        return whole and columns[given.column].size <= GROUPS
 
 
 def first_share(stages: list[Stage], budget: float) -> float:
