@@ -11,6 +11,7 @@ from pg_bayes.client.folders import home
 
 PARTS = (
     "accuracy",
+    "sizes",
     "trust",
     "speed",
     "interfaces",

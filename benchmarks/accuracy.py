@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from benchmarks.bench import SIZES, Bench
+from benchmarks.bench import SIZES, Bench, fetch
+from benchmarks.uniform import sample_answers
 from pg_bayes.cli.tables import format_size, print_table
 
 # The 95th-percentile q-error of counts, then the mean and the median error of aggregates.
+Figures = tuple[float, float, float]
+HEADINGS = ("count q-error, 95th", "aqp mean error", "aqp median error")
 TARGETS = {
     "flights3m": {"floor": (1.25, 8, 1.8), "goal": (1.08, 4, 0.8)},
     "flights": {"floor": (1.50, 12, 2.5), "goal": (1.24, 4.5, 1.0)},
@@ -16,23 +19,33 @@ TARGETS = {
 def run(bench: Bench) -> None:
     rows = []
     for table, size in SIZES.items():
-        bench.load(table)
-        bench.train(table, size)
-        workload = bench.workload(table)
-        with bench.connect() as db:
-            answers = [answer(db, query, float("inf"), False) for query in workload]
-            stored = db.execute(
-                "SELECT bytes FROM bn_models WHERE relation = %s::regclass", [table]
-            )
-            name = f"pg_bayes ({format_size(stored.fetchall()[0][0])})"
-        rows.append([table, name, *_cells(*figures(bench, workload, answers))])
-        rows += [["", target, *_cells(*TARGETS[table][target])] for target in ("floor", "goal")]
+        stored, model = model_figures(bench, table, size)
+        rows.append([table, f"pg_bayes ({format_size(stored)})", *cells(*model)])
+        rows += [["", target, *cells(*TARGETS[table][target])] for target in ("floor", "goal")]
+        sampled, sample = sample_figures(bench, table, size)
+        rows.append(["", f"a sample of {sampled:,} rows", *cells(*sample)])
         for peer in ("deepdb", "bayescard"):
             path = bench.shared / "workloads" / "answers" / f"{table}.{peer}.jsonl.gz"
-            found = _cells(*figures(bench, workload, bench.scorer.read(path)))
+            found = cells(*figures(bench, bench.workload(table), bench.scorer.read(path)))
             rows.append(["", peer, *(found if peer == "deepdb" else [found[0], "", ""])])
-    names = ["table", "", "count q-error, 95th", "aqp mean error", "aqp median error"]
-    print_table(names, rows, "Accuracy")
+    print_table(["table", "", *HEADINGS], rows, "Accuracy")
+
+
+def model_figures(bench: Bench, table: str, size: str) -> tuple[int, Figures]:
+    """The bytes of a model that is allowed a size, and its score."""
+    bench.load(table)
+    bench.train(table, size)
+    workload = bench.workload(table)
+    with bench.connect() as db:
+        answers = [answer(db, query, float("inf"), False) for query in workload]
+        stored = fetch(db, "SELECT bytes FROM bn_models WHERE relation = %s::regclass", [table])
+    return stored[0][0], figures(bench, workload, answers)
+
+
+def sample_figures(bench: Bench, table: str, size: str) -> tuple[int, Figures]:
+    """The rows of a uniform sample of a size, and its score."""
+    rows, answers = sample_answers(bench, table, size)
+    return rows, figures(bench, bench.workload(table), answers)
 
 
 def answer(
@@ -55,10 +68,10 @@ def answer(
     }
 
 
-def figures(bench: Bench, workload: list[Any], answers: list[Any]) -> tuple[float, float, float]:
+def figures(bench: Bench, workload: list[Any], answers: list[Any]) -> Figures:
     score = bench.scorer.score(workload, answers)
     return score["count"]["p95"], score["aqp"]["mean"], score["aqp"]["p50"]
 
 
-def _cells(q_error: float, mean: float, median: float) -> list[str]:
+def cells(q_error: float, mean: float, median: float) -> list[str]:
     return [f"{q_error:.3f}", f"{mean:.2f}%", f"{median:.2f}%"]
