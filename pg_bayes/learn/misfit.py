@@ -32,6 +32,7 @@ _FEWEST_ROWS = 30
 _DEVIATIONS = 4.5
 _NEAR = 2  # parts
 _MAX_RATIO = 1000.0
+_MARGIN = 1.5  # on the error that is seen, as errors cancel in the part where a change begins
 
 
 class Misfit(NamedTuple):
@@ -171,7 +172,8 @@ class _Axis:
         parts = sides[0].astype(np.float64)
         allowed = np.maximum((expected[box] * ratios).sum(rest), 1e-9)
         parts[sides[0]] = np.ceil(wrong[box].sum(rest) / allowed).clip(1, _MAX_RATIO)
-        vectors: list[Values | Mask] = [parts, *sides[1:], np.minimum(ratios, _MAX_RATIO).round(2)]
+        ratios = np.minimum(_MARGIN * ratios, _MAX_RATIO)
+        vectors: list[Values | Mask] = [parts, *sides[1:], ratios.round(2)]
         spot = {
             key.index_: _by_state(key, vector) for key, vector in zip(keys, vectors, strict=True)
         }
