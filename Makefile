@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	@$(BIN)/pg-bayes demo $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
 
 # SHARED is the folder with the benchmarks' data/ and workloads/.
 SHARED ?= ../shared
