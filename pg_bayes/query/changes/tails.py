@@ -29,10 +29,11 @@ def unread(added: int) -> Tail:
 
 
 def read_tail(model: Model, question: Question, added: int) -> Tail:
-    """Read past the last row that the model saw, unless that is much."""
-    if not 0 < added <= _MAX_SHARE * model.network.rows:
-        return unread(added)
+    """Read past the last row that the model saw, unless that is much or would tell nothing."""
     summed = [a.argument for a in question.aggregates if a.function in _ADDING and a.argument]
+    telling = question.where or question.keys or summed
+    if not (telling and 0 < added <= _MAX_SHARE * model.network.rows):
+        return unread(added)
     key = "tail", added, question.where, question.keys, *summed
     parts = question.where, *question.keys, *summed
     return model.remember(key, parts, lambda: _read(model, question, summed, added))
