@@ -25,6 +25,7 @@ from pg_bayes.store.footprints import Footprint
 from pg_bayes.store.models import Stored
 
 MAX_MISFIT = 0.03
+_SPREAD = 1.5
 _LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family
 _PIECE_CODES = 2**24
@@ -143,14 +144,23 @@ def _grow(
 
 def _audited(network: Network, rows: Rows) -> Network:
     """With the places where some recent rows show it to be wrong, unless those are too many."""
-    found = recent_misfits(network, rows)
-    if found and found[0].share > MAX_MISFIT:
-        raise Outgrown(f"{found[0].share:.0%} of the new rows lie outside the model's bounds")
+    found, known = recent_misfits(network, rows), read_spots(network)
+    for share, spot in found:
+        # Where training could not mend a fault, it is tried again once that has spread.
+        before = sum(_extent(old, rows) for old in known if [*old] == [*spot])
+        if share > MAX_MISFIT and _extent(spot, rows) > _SPREAD * before:
+            raise Outgrown(f"{share:.0%} of the new rows lie outside the model's bounds")
     spots = [misfit.spot for misfit in found]
-    spots += [old for old in read_spots(network) if not any(_within(old, new) for new in spots)]
+    spots += [old for old in known if not any(_within(old, new) for new in spots)]
     if len(spots) > MAX_SPOTS:
         raise Outgrown("the model is wrong in too many places")
     return _with_spots(network, spots)
+
+
+def _extent(spot: Spot, rows: Rows) -> int:
+    """How many of some rows lie in a spot's stretch of time."""
+    column, vector = next(iter(spot.items()))
+    return int(np.count_nonzero(vector.take(rows[column])))
 
 
 def _within(old: Spot, new: Spot) -> bool:
