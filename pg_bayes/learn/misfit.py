@@ -134,8 +134,9 @@ class _Axis:
         start = int(since.max(inner).argmax())
         unusual[: start + 1] |= since[start] > _DEVIATIONS
         if unusual.any():
-            wrong = np.abs(seen - expected)
-            share = float((wrong - widths)[unusual].clip(0).sum() / 2 / seen.sum())
+            # The bounds that a spot is added to allow for the usual bias already.
+            wrong = (np.abs(seen - expected) - widths).clip(0)
+            share = float(wrong[unusual].sum() / 2 / seen.sum())
             yield Misfit(share, self._spot(keys, unusual, wrong, expected))
 
     def _coarse(self, number: int, together: int) -> Key:
