@@ -28,7 +28,7 @@ CREATE TABLE sparse AS SELECT day, day + 5 AS due
 def tables(module_dsn):
     with psycopg.connect(module_dsn, autocommit=True) as db:
         db.execute(TABLES)
-        assert not train(module_dsn, "tied", max_size="12kB").exact
+        assert not train(module_dsn, "tied", max_size="9kB").exact
         assert not train(module_dsn, "sparse", max_size="8kB").exact
         train(module_dsn, "few")
         yield db
