@@ -16,7 +16,7 @@ from pg_bayes.cli.tables import print_table
 
 SMALL, LARGE, PARTED = "flights3m", "flights30m", "flights30m_parted"
 _DAYS = 182  # of flights3m
-_QUERIES = 150
+_QUERIES = 300
 _COMMITS = "DO 'BEGIN FOR n IN 1 .. 9999 LOOP PERFORM txid_current(); COMMIT; END LOOP; END'"
 _OTHERS = "hour, origin, origin_state, dest, dest_state, delay, distance"
 
