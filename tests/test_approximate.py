@@ -229,16 +229,16 @@ def test_a_cached_plan_follows_the_settings_and_the_table(client, db, dsn):
     for setting, source in [("off", "exact"), ("on", "model")] * 2:
         client.execute(f"SET pg_bayes.approximate = {setting}")
         assert again() == (source, [(1500,)])
-    client.execute("INSERT INTO t SELECT * FROM t WHERE k = 0 LIMIT 10")
-    assert again()[1] == [(1500,)]  # from the model, which reads the new rows for its bounds
+    client.execute("DELETE FROM t WHERE ctid IN (SELECT ctid FROM t WHERE k = 0 LIMIT 10)")
+    assert again() == ("model", [(1500,)])
     for max_error in ("0.001", "nonsense"):
         client.execute(f"SET pg_bayes.max_error = '{max_error}'")
-        assert again() == ("exact", [(1510,)])
+        assert again() == ("exact", [(1490,)])
     client.execute("RESET pg_bayes.max_error")
     db.execute("DELETE FROM bayes.models")
-    assert again() == ("exact", [(1510,)])
+    assert again() == ("exact", [(1490,)])
     train(dsn, "t")
-    assert again() == ("model", [(1510,)])
+    assert again() == ("model", [(1490,)])
     db.execute("TRUNCATE t")
     assert again()[1] == [(0,)]
 

@@ -4,7 +4,7 @@ import time
 
 import psycopg
 import pytest
-from answers import aqp, modelled, same_rows, train, truth, values
+from answers import aqp, assert_exact_from_model, modelled, same_rows, train, truth, values
 from psycopg import errors
 from visits import SETUP, TOTAL, report, source
 
@@ -37,7 +37,8 @@ def test_ones_own_writes_widen_the_bounds_at_once(visits, write):
         assert source(visits) == "model"
         assert_bounds_hold(visits, TOTAL)
         assert_bounds_hold(visits, TOTAL + " WHERE day = '2024-01-01'")
-        assert source(visits, TOTAL + " WHERE day = '2024-01-01'") == "exact"
+        narrow = TOTAL + " WHERE day = '2024-01-01'"
+        assert same_rows(values(aqp(visits, narrow)), truth(visits, narrow))
         assert (
             source(visits, "SELECT tenant, count(*) FROM visits GROUP BY 1 ORDER BY 1") == "model"
         )
@@ -63,10 +64,32 @@ def test_new_rows_that_miss_the_filter_do_not_count(visits):
     train(visits.info.dsn, "visits")
     visits.execute("INSERT INTO visits SELECT '2024-01-03', 't1', 9 FROM generate_series(1, 300)")
     assert values(aqp(visits, old, 0, False)) == truth(visits, old)
-    assert source(visits, refilled) == "exact"
+    assert_exact_from_model(visits, refilled)
     assert source(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'") == "model"
     visits.execute("INSERT INTO visits VALUES ('2024-01-02', 't1', 9)")
-    assert aqp(visits, old)[0]["_bounds"]["count"] == [100, 101]
+    assert source(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'") == "exact"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "tenant, count(*), count(pages), sum(pages * 0.5), avg(pages) {} GROUP BY 1 ORDER BY 1",
+        "sum(pages) FILTER (WHERE tenant = 't1'), avg(pages) {} WHERE day >= '2024-04-05'",
+        "count(*), sum(pages), avg(pages) {} WHERE day >= '2024-04-09'",
+        "tenant, date_trunc('month', day), sum(pages) {} GROUP BY CUBE (1, 2)",
+        "tenant, sum(pages) / count(*) {} GROUP BY 1 HAVING sum(pages) > 12500",
+    ],
+)
+def test_new_rows_at_the_end_are_added_to_the_models_answer(visits, query):
+    query = "SELECT " + query.format("FROM visits")
+    with visits.transaction(force_rollback=True):
+        visits.execute(
+            "INSERT INTO visits SELECT '2024-04-10', 't' || n % 3, nullif(n % 50, 7)"
+            " FROM generate_series(1, 500) n"
+        )
+        assert_exact_from_model(visits, query)
+    found = aqp(visits, query, 0)
+    assert same_rows(values(found), truth(visits, query))
 
 
 def test_another_connections_writes_count_once_it_reports_them(visits, dsn):
@@ -80,7 +103,8 @@ def test_another_connections_writes_count_once_it_reports_them(visits, dsn):
 def test_new_values_never_read_as_zero(visits):
     visits.execute("INSERT INTO visits SELECT '2024-04-10', 'new', 1 FROM generate_series(1, 50)")
     for condition in ("tenant = 'new'", "day > '2024-04-09'", "day >= '2024-04-08'"):
-        assert source(visits, f"SELECT count(*) FROM visits WHERE {condition}") == "exact"
+        query = f"SELECT count(*) FROM visits WHERE {condition}"
+        assert values(aqp(visits, query)) == truth(visits, query)
         with pytest.raises(errors.ObjectNotInPrerequisiteState) as raised:
             visits.execute("SELECT bn_count('visits', %s)", [condition])
         assert "pg-bayes train" in raised.value.diag.message_hint

@@ -107,7 +107,7 @@ def test_the_last_seven_days_stay_with_the_model(events, dsn):
         add_days(events, day)
         week = f"WHERE at >= timestamp '2024-01-01' + interval '{day - 6} days'"
         query = f"SELECT count(*), sum(price), avg(pages) FROM events {week}"
-        assert aqp(events, query)[0]["_source"] == "exact"
+        assert_close(events, query, 0.04)
         assert retrain(dsn).action == "refresh"
         assert_close(events, query, 0.04)
         assert events.execute("SELECT changed FROM bn_models").fetchone() == (0,)
@@ -232,9 +232,9 @@ def test_partitions_come_and_go_with_their_rows(db, dsn):
     db.execute("CREATE TABLE later PARTITION OF events DEFAULT")
     assert aqp(db, total, 0)[0]["_source"] == "model"
     add_partition(db, "newest", 41, 1)
-    low, high = aqp(db, total)[0]["_bounds"]["count"]
+    low, high = modelled(db, total)[0]["_bounds"]["count"]
     assert low == 41 * DAY < 42 * DAY <= high
-    assert aqp(db, f"{total} WHERE at >= '2024-02-11'")[0]["_source"] == "exact"
+    assert aqp(db, f"{total} WHERE at >= '2024-02-10'", 0, False)[0]["count"] == 2 * DAY
     assert aqp(db, f"{total} WHERE at < '2024-01-02'", 0, False)[0]["count"] == DAY
     assert retrain(dsn).action == "refresh"
     assert aqp(db, total, 0, False)[0]["count"] == 42 * DAY

@@ -5,7 +5,7 @@ import time
 
 import psycopg
 import pytest
-from answers import aqp, train
+from answers import aqp, modelled, train
 from commands import PG_BAYES, fail, succeed
 from commands import pg_bayes as command
 from psycopg import errors
@@ -168,7 +168,7 @@ def test_a_rollback_brings_back_the_previous_model_and_what_it_lacks(tables, dsn
     train(dsn, "t")
     query = "SELECT count(*) FROM t"
     assert tables.execute("SELECT bn_rollback('t')").fetchone() == (1,)
-    assert aqp(tables, query)[0]["_bounds"] == {"count": [1000, 1001]}
+    assert modelled(tables, query)[0]["_bounds"] == {"count": [1000, 1001]}
     assert last_run(tables) == ("rollback", "requested", 1, 1000, None)
     assert tables.execute("SELECT bn_rollback('t')").fetchone() == (2,)
     assert aqp(tables, query)[0]["_bounds"] == {"count": [1001, 1001]}

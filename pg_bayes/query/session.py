@@ -9,8 +9,9 @@ from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Grouping, estimate, total
 from pg_bayes.query.changes.freshness import require_all_groups, require_same_keys, widen
+from pg_bayes.query.changes.merge import merge
 from pg_bayes.query.changes.outdated import nothing_known, require_some_rows
-from pg_bayes.query.changes.tails import read_tail, unread
+from pg_bayes.query.changes.tails import adds_up, read_tail, unread
 from pg_bayes.query.changes.unbounded import require_current
 from pg_bayes.query.general import understand
 from pg_bayes.query.joins.joined import JoinedModel
@@ -195,7 +196,13 @@ def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = Fal
         hopeful = answer.error <= limit < np.inf and not isinstance(model, JoinedModel)
         question, readable = query.question, hopeful and access.tracked
         tail = read_tail(model, question, changes.added) if readable else unread(changes.added)
-        if not (changes := changes._replace(added=tail.rows + tail.unseen)):
+        unplaced = sum(cell.rows for cell in tail.cells)
+        # A row that was updated is at the end, but is in the model too.
+        if unplaced and adds_up(question) and not changes.removed:
+            merged = [merge(model, question, grouping, tail.cells) for grouping in groupings]
+            groupings, unplaced = [g for g, _ in merged], max(rows for _, rows in merged)
+            answer = _finish(model, query, groupings)
+        if not (changes := changes._replace(added=unplaced + tail.unseen)):
             return answer
         require_all_groups(model, query, answer, groupings, changes)
         if limit < np.inf:

@@ -24,7 +24,7 @@ from pg_bayes.store.database import Database
 from pg_bayes.store.footprints import Footprint
 from pg_bayes.store.models import Stored
 
-MAX_MISFIT = 0.03
+MAX_MISFIT = 0.1  # a lesser one's spot keeps the bounds right, and seldom passes max_error
 _SPREAD = 1.5
 _LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family

@@ -24,7 +24,8 @@ def widen(
     groups.sizes = _counts(groups.sizes, changes)
     errors = [relative(changes.total, groups.rows.sum())]
     results: list[Estimate | Pick] = []
-    for aggregate, result in zip(question.aggregates, grouping.aggregates, strict=True):
+    for place, result in enumerate(grouping.aggregates):
+        aggregate = question.aggregates[place]
         if not (number := linear.expand(model, aggregate)) or isinstance(result, Pick):
             raise outdated(model, f"a changed row can move this {aggregate.function}() any way")
         values, lows, highs = result.numbers
@@ -33,8 +34,9 @@ def widen(
             errors.append(relative(changes.total, values.sum()))
             continue
         # Rows that were not read are taken to lie within the range of the others.
-        assert aggregate.argument
-        ends = np.array([number.low, number.high, *tail.ranges.get(aggregate.argument, ())])
+        read = [total for cell in tail.cells for total in cell.totals[place : place + 1]]
+        ranges = [end for total in read if total.taken for end in (total.low, total.high)]
+        ends = np.array([number.low, number.high, *ranges])
         low, high = ends.min(), ends.max()
         if not (np.isfinite(ends).all() and values.any()):
             raise outdated(model, f"new rows may decide this {aggregate.function}()")
@@ -82,12 +84,12 @@ def require_same_keys(
     model: Model, groupings: list[Grouping], changes: Changes, tail: Tail
 ) -> None:
     """Refuse where a key has gained or lost a value. A missing day would read as an empty one."""
-    for groups in (grouping.groups for grouping in groupings if grouping.keys):
+    for keys, groups, _ in (grouping for grouping in groupings if grouping.keys):
         sizes = groups.rows[groups.rows >= HALF_A_ROW]
         if changes.moved and changes.removed >= sizes.min(initial=np.inf):
             raise outdated(model, "groups may have gone with a partition")
-        for grouper, classes in zip(groups.groupers, groups.classes(), strict=True):
-            if not tail.labels.get(grouper.expr, set()) <= set(grouper.labels):
+        for key, grouper, classes in zip(keys, groups.groupers, groups.classes(), strict=True):
+            if not {cell.labels[key] for cell in tail.cells} <= set(grouper.labels):
                 raise outdated(model, "new rows make new groups")
             if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
                 earliest = groups.rows[classes == classes.min()].sum()
