@@ -89,7 +89,8 @@ def require_same_keys(
         if changes.moved and changes.removed >= sizes.min(initial=np.inf):
             raise outdated(model, "groups may have gone with a partition")
         for key, grouper, classes in zip(keys, groups.groupers, groups.classes(), strict=True):
-            if not {cell.labels[key] for cell in tail.cells} <= set(grouper.labels):
+            known = {grouper.labels[number] for number in np.unique(classes).tolist()}
+            if not {cell.labels[key] for cell in tail.cells} <= known:
                 raise outdated(model, "new rows make new groups")
             if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
                 earliest = groups.rows[classes == classes.min()].sum()
