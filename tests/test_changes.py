@@ -189,6 +189,22 @@ def test_a_foreign_table_that_one_writes_to_or_points_elsewhere(visits, dsn):
             assert values(aqp(visits, query)) == [[0]]
 
 
+def test_updates_that_are_not_yet_reported_do_not_pass_for_new_rows(visits, dsn):
+    visits.execute("INSERT INTO visits VALUES ('2024-01-01', 't1', 1)")
+    report(visits)
+    with psycopg.connect(dsn, autocommit=True) as other:
+        report(other)  # so that it says no more for a second
+        other.execute("UPDATE visits SET pages = pages WHERE pages < 4")
+        assert values(aqp(visits, "SELECT count(*) FROM visits")) == [[10001]]
+
+
+def test_a_role_that_cannot_read_the_new_rows_misses_no_group(visits):
+    role = f"viewer_{visits.info.dbname}"
+    visits.execute(f"CREATE ROLE {role}; GRANT SELECT (tenant) ON visits TO {role}".encode())
+    visits.execute(f"INSERT INTO visits (tenant) VALUES ('new'); SET ROLE {role}".encode())
+    assert ["new", 1] in values(aqp(visits, "SELECT tenant, count(*) FROM visits GROUP BY 1"))
+
+
 def test_a_new_text_is_not_taken_for_a_rare_old_one(db, dsn):
     db.execute("CREATE TABLE t AS SELECT md5(n::text) AS tenant FROM generate_series(1, 9999) n")
     train(dsn, "t", max_size="10kB")

@@ -202,7 +202,8 @@ def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = Fal
             merged = [merge(model, question, grouping, tail.cells) for grouping in groupings]
             groupings, unplaced = [g for g, _ in merged], max(rows for _, rows in merged)
             answer = _finish(model, query, groupings)
-        if not (changes := changes._replace(added=unplaced + tail.unseen)):
+        removed = changes.removed + tail.unreported
+        if not (changes := changes._replace(added=unplaced + tail.unseen, removed=removed)):
             return answer
         require_all_groups(model, query, answer, groupings, changes)
         if limit < np.inf:

@@ -85,6 +85,9 @@ def require_same_keys(
 ) -> None:
     """Refuse where a key has gained or lost a value. A missing day would read as an empty one."""
     for keys, groups, _ in (grouping for grouping in groupings if grouping.keys):
+        # A few short rows fill gaps on old pages, and are taken to be like those read.
+        if tail.unseen > changes.removed + tail.read:
+            raise outdated(model, "new rows that were not read may make new groups")
         sizes = groups.rows[groups.rows >= HALF_A_ROW]
         if changes.moved and changes.removed >= sizes.min(initial=np.inf):
             raise outdated(model, "groups may have gone with a partition")
@@ -94,9 +97,8 @@ def require_same_keys(
                 raise outdated(model, "new rows make new groups")
             if len(sizes) and any(model.domains[n].kind in TIMES for n in columns(grouper.expr)):
                 earliest = groups.rows[classes == classes.min()].sum()
-                # A few short rows fill gaps on old pages, and are taken to be like those read.
-                if tail.unseen > changes.removed + tail.read or changes.removed >= earliest:
-                    raise outdated(model, "its first or last times may have changed")
+                if changes.removed >= earliest:
+                    raise outdated(model, "its earliest times may have gone")
 
 
 def _counts(counts: Bounded, changes: Changes) -> Bounded:

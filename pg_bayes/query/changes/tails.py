@@ -33,6 +33,7 @@ class Tail(NamedTuple):
     cells: list[Cell]  # of the rows that meet the filter
     read: int  # whether they meet it or not
     unseen: int  # added elsewhere, so they may or may not
+    unreported: int = 0  # read but not yet in the statistics, so they may be updated old rows
 
 
 def unread(added: int) -> Tail:
@@ -56,7 +57,7 @@ def read_tail(model: Model, question: Question, added: int) -> Tail:
         cells += [_cell(row[1:], len(question.keys)) for row in found if row[-1]]
         read += found[0][0]
         unseen -= found[0][0] if guessed is None else guessed
-    return Tail(cells, read, max(unseen, 0))
+    return Tail(cells, read, max(unseen, 0), max(-unseen, 0))
 
 
 def _statement(question: Question, source: str) -> str:
