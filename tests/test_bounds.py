@@ -214,7 +214,8 @@ def test_no_error_is_claimed_only_for_what_is_so(db, dsn):
             i = i + (random() * 9)::int,
             tz = tz + random() * interval '90 days', t = t || (random() * 900)::int
         WHERE random() < 0.7;
-        CREATE VIEW t_view AS SELECT * FROM t WHERE v <> 'yy' OR b
+        CREATE VIEW t_view AS SELECT * FROM t WHERE v <> 'yy' OR b;
+        SELECT pg_stat_force_next_flush()
         """
     )
     assert not train(dsn, "t", max_size="9kB").exact
