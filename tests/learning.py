@@ -3,10 +3,12 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from pg_bayes.client.database import ClientDatabase
 from pg_bayes.engine.tree import Key
 from pg_bayes.learn.train import Options, learn
+from pg_bayes.model.column import NUMBERS
 from pg_bayes.model.format import dump, load
 from pg_bayes.model.inference import Inference
 from pg_bayes.store.catalog import describe_table
@@ -55,3 +57,23 @@ def true_counts(db, *names, table="t"):
         for c in map(identifier, names)
     )
     return Counter(db.execute(f"SELECT {texts} FROM {table}").fetchall())
+
+
+def check_spans(db, declared, column, counts):
+    """Hold each span's ends, rows and moments to table t's, and give its true number of values."""
+    spans, distincts = column.spans, []
+    moments = "avg(x::numeric)::float8, var_pop(x::numeric)::float8"
+    for position, state in enumerate(spans.states):
+        low, high = column.values[state], spans.highs[position]
+        rows, ends, distinct, mean, variance = db.execute(
+            f"SELECT count(*), array[min(x), max(x)] = array[%(low)s, %(high)s]::{declared}[], "
+            f"count(DISTINCT x::text), {moments if column.kind in NUMBERS else '0, 0'} "
+            f"FROM t WHERE x BETWEEN %(low)s::{declared} AND %(high)s::{declared}",
+            {"low": low, "high": high},
+        ).fetchone()
+        assert ends
+        assert counts[low,] == rows
+        assert spans.means[position] == pytest.approx(mean, rel=1e-9, abs=1e-9)
+        assert spans.variances[position] == pytest.approx(variance, rel=1e-4)
+        distincts.append(distinct)
+    return distincts

@@ -1,12 +1,12 @@
 """Every supported type keeps PostgreSQL's own texts, order and counts."""
 
 import pytest
-from learning import learned_from, model_counts, network_of, true_counts
+from learning import check_spans, learned_from, model_counts, network_of, true_counts
 
 from pg_bayes.client.database import ClientDatabase
 from pg_bayes.learn import survey
 from pg_bayes.learn.reading import segments, spool
-from pg_bayes.model.column import NUMBERS, ORDERED, Kind
+from pg_bayes.model.column import ORDERED, Kind
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import array
 
@@ -130,21 +130,9 @@ def test_spans_are_true_to_the_table(db, declared, memory):
     exact = {value: rows for value, rows in counts.items() if value[0] not in wide}
     assert exact.items() <= true_counts(db, "x").items()
     assert len(exact) >= 1 + len(set(special) - {"0", "-0"})
-    moments = "avg(x::numeric)::float8, var_pop(x::numeric)::float8"
-    for position, state in enumerate(spans.states):
-        low, high = column.values[state], spans.highs[position]
-        rows, ends, distinct, mean, variance = db.execute(
-            f"SELECT count(*), array[min(x), max(x)] = array[%(low)s, %(high)s]::{declared}[], "
-            f"count(DISTINCT x::text), {moments if column.kind in NUMBERS else '0, 0'} "
-            f"FROM t WHERE x BETWEEN %(low)s::{declared} AND %(high)s::{declared}",
-            {"low": low, "high": high},
-        ).fetchone()
-        assert ends
-        assert counts[low,] == rows
-        assert spans.means[position] == pytest.approx(mean, rel=1e-9, abs=1e-9)
-        assert spans.variances[position] == pytest.approx(variance, rel=1e-4)
-        if memory == "in memory":
-            assert spans.distinct[position] == distinct
+    distincts = check_spans(db, declared, column, counts)
+    if memory == "in memory":
+        assert spans.distinct.tolist() == distincts
     assert spans.distinct.sum() == pytest.approx(len(true_counts(db, "x")), rel=0.4)
 
 

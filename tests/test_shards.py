@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import psycopg
 import pytest
-from learning import learned_from, model_counts, network_of, true_counts
+from learning import check_spans, learned_from, model_counts, network_of, true_counts
 from servers import DEBIAN_PROGRAMS, DISPOSABLE, reachable_folder
 from test_learn_types import AWKWARD, CASELESS, CROWDED, TYPES, fill
 
@@ -18,7 +18,6 @@ from pg_bayes.client.downloads import fetch_postgresql
 from pg_bayes.errors import Error
 from pg_bayes.learn import survey
 from pg_bayes.learn.reading import cursor
-from pg_bayes.model.column import NUMBERS
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.sampling import sample_of
 
@@ -136,21 +135,10 @@ def test_spans_are_true_to_the_shards(db, servers, declared, local):
     assert len(wide) > 3
     assert sum(counts.values()) == sum(truth.values())
     db.execute("CREATE INDEX ON t (x)")
-    moments = "avg(x::numeric)::float8, var_pop(x::numeric)::float8"
-    for position, state in enumerate(spans.states):
-        low, high = column.values[state], spans.highs[position]
-        rows, ends, mean, variance = db.execute(
-            f"SELECT count(*), array[min(x), max(x)] = array[%(low)s, %(high)s]::{declared}[], "
-            f"{moments if column.kind in NUMBERS else '0, 0'} "
-            f"FROM t WHERE x BETWEEN %(low)s::{declared} AND %(high)s::{declared}",
-            {"low": low, "high": high},
-        ).fetchone()
-        assert ends
-        assert counts[low,] == rows
-        assert spans.means[position] == pytest.approx(mean, rel=1e-9, abs=1e-9)
-        assert spans.variances[position] == pytest.approx(variance, rel=1e-4)
-        if declared == "timestamptz":
-            assert low[:7] == high[:7]
+    check_spans(db, declared, column, counts)
+    if declared == "timestamptz":
+        for state, high in zip(spans.states, spans.highs, strict=True):
+            assert column.values[state][:7] == high[:7]
 
 
 @pytest.mark.parametrize("declared", ["text COLLATE caseless", "bpchar", "uuid"])

@@ -13,7 +13,7 @@ from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.learn.histogram import Histogram
 from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
 from pg_bayes.learn.states import States, ordered_states, text_states
-from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans
+from pg_bayes.model.column import NUMBERS, ORDERED, Column
 from pg_bayes.model.format import MAX_VALUES
 from pg_bayes.store.database import Database
 
@@ -126,7 +126,7 @@ def _extend_texts(
     if spans:
         counts[-1] += added.total()
         distinct = _more_distinct(spans.distinct, len(added), counts[-1] / totals[-1])
-        spans = Spans(spans.states, spans.highs, distinct, spans.means, spans.variances)
+        spans = replace(spans, distinct=distinct)
     elif any(len(text) > transfer.longest for text in added):
         raise Outgrown(f'column "{old.name}" has longer texts than before')
     else:
