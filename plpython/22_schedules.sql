@@ -60,6 +60,10 @@ BEGIN
     RETURN CASE
         WHEN changes.rewritten THEN 'it was rewritten'
         WHEN NOT model.columns <@ bayes.intact_columns(model) THEN 'a column was altered'
+        WHEN EXISTS (
+            SELECT FROM bayes.tensors t
+            WHERE t.relation = model.relation AND name = 'header' AND substr(data, 5, 1) = '\x01'
+        ) THEN 'its model has no sample'
         WHEN share > 0 AND share >= schedule.changed
             THEN format('%s%% of its rows changed', round(100 * share::numeric, 2))
         WHEN clock_timestamp() - model.trained_at >= schedule.every

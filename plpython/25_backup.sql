@@ -111,8 +111,11 @@ BEGIN
     INSERT INTO bayes.samples
     SELECT part.* FROM jsonb_populate_record(NULL::bayes.samples, item) AS part
     JOIN bayes.models m USING (relation, training)
-    WHERE part.parent IS NULL
+    -- A dump from before migration 006 has no such data.
+    WHERE part.data IS NOT NULL AND (
+        part.parent IS NULL
         OR EXISTS (SELECT FROM bayes.samples p WHERE (p.root, p.number) = (part.root, part.parent))
+    )
     ON CONFLICT DO NOTHING;
 END
 $$;

@@ -69,3 +69,15 @@ def assert_exact_from_model(db, query, ordered=False):
     rows, expected = aqp(db, query, 0, False), truth(db, query)
     assert same_rows(values(rows), expected, ordered), (query, values(rows)[:8], expected[:8])
     assert all(row["_source"] == "model" for row in rows)
+
+
+def worst_error(rows, expected):
+    """By the contract, for rows that end in one value. An invented row is infinitely wrong."""
+    true, found = (
+        {tuple(row[:-1]): float(row[-1] or 0) for row in own} for own in (expected, values(rows))
+    )
+    if found.keys() - true.keys():
+        return float("inf")
+    floor = max(map(abs, true.values()), default=0) / 100
+    misses = ((abs(found.get(key, 0) - value), value) for key, value in true.items())
+    return max((miss / max(abs(value), floor, 1e-300) for miss, value in misses), default=0)

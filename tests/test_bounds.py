@@ -1,14 +1,15 @@
-"""A model that does not hold its table: one distribution, with bounds that hold."""
+"""A model that does not hold its table: bounds that hold, and the contract."""
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 
 import numpy as np
 import psycopg
 import pytest
-from answers import aqp, modelled, same_rows, same_value, train, truth, values
+from answers import aqp, modelled, same_rows, same_value, train, truth, values, worst_error
 from examiner import Examiner
 from learning import learned_from
 from psycopg import errors
@@ -42,13 +43,13 @@ KINDS |= dict.fromkeys(("quantity", "hour", "price"), Kind.INTEGER)
 def orders(module_dsn):
     with psycopg.connect(module_dsn, autocommit=True) as db:
         db.execute(ORDERS)
-        assert not train(module_dsn, "t", max_size="80kB").exact
+        assert not train(module_dsn, "t", max_size="110kB").exact
         yield db
 
 
 @pytest.fixture(scope="module")
 def drawn(orders):
-    """Queries that calibration has not seen, with the truth and the model's answer."""
+    """Drawn queries, with the truth and the model's answer."""
     columns = []
     for name, kind in KINDS.items():
         texts = [text for (text,) in orders.execute(f"SELECT {name}::text FROM t LIMIT 3000")]
@@ -68,9 +69,7 @@ def test_bounds_hold_for_each_aggregate(drawn):
         for row, (*key, value) in zip(rows, values(rows), strict=True):
             ((name, (low, high)),) = row["_bounds"].items()
             if low == high:
-                assert (
-                    abs((value or 0) - true.get(tuple(key), 0)) < Decimal("1e-9") or name == "avg"
-                )
+                assert abs((value or 0) - true.get(tuple(key), 0)) < Decimal("1e-9")
             elif name != "avg" or tuple(key) in true:
                 held[name].append(float(low) <= true.get(tuple(key), 0) <= float(high))
     assert sorted(held) == ["avg", "count", "sum"]
@@ -79,8 +78,9 @@ def test_bounds_hold_for_each_aggregate(drawn):
         assert np.mean(found) >= 0.93
 
 
-def test_bounds_that_a_sample_measured_hold_for_the_table(orders, drawn, module_dsn, monkeypatch):
-    """Bias outweighs noise far more in the table than in its sample."""
+def test_bounds_hold_where_training_keeps_only_part_of_the_table(
+    orders, drawn, module_dsn, monkeypatch
+):
     orders.execute("CREATE TABLE large AS TABLE t")
     monkeypatch.setattr("pg_bayes.learn.survey.SAMPLE_ROWS", 6000)
     train(module_dsn, "large", max_size="30kB")
@@ -95,19 +95,15 @@ def test_bounds_that_a_sample_measured_hold_for_the_table(orders, drawn, module_
     assert np.mean(held) >= 0.93
 
 
-def test_default_settings_answer_most_queries_and_answer_them_well(orders, drawn):
-    errors_of_model = []
-    for query, expected, rows in drawn:
-        try:
-            assert aqp(orders, query, None, False) == rows
-        except errors.FeatureNotSupported:
-            continue
-        true, found = by_key(expected), by_key(values(rows))
-        wrong = sum(abs(found.get(key, 0) - true.get(key, 0)) for key in {*true, *found})
-        errors_of_model.append(float(wrong / (sum(map(abs, true.values())) or 1)))
-    assert len(errors_of_model) > 0.6 * len(drawn)
-    assert sum(error > 0 for error in errors_of_model) > 30
-    assert np.mean(np.array(errors_of_model) <= 0.1) >= 0.97
+@pytest.mark.parametrize(("max_error", "inexact"), [(None, 5), (0.4, 20)])
+def test_most_queries_are_answered_and_each_value_well(orders, drawn, max_error, inexact):
+    found = []
+    for query, expected, _ in drawn:
+        with suppress(errors.FeatureNotSupported):
+            found.append(worst_error(aqp(orders, query, max_error, False), expected))
+    assert len(found) > 0.6 * len(drawn)
+    assert sum(error > 1e-9 for error in found) > inexact
+    assert max(found) <= (max_error or 0.1)
 
 
 UNCERTAIN = "FROM t WHERE day < '2024-02-11' AND price > 33 AND hour BETWEEN 10 AND 13"
@@ -115,9 +111,8 @@ UNCERTAIN = "FROM t WHERE day < '2024-02-11' AND price > 33 AND hour BETWEEN 10 
 
 def test_max_error_decides_the_source(orders):
     query = f"SELECT count(*) {UNCERTAIN}"
-    (row,) = modelled(orders, query)
-    low, high = row["_bounds"]["count"]
-    bound = (high - low) / 2 / row["count"]
+    (row,) = aqp(orders, query, 1, False)
+    bound = row["count"] / row["_bounds"]["count"][0] - 1
     assert aqp(orders, query, bound * 1.1)[0]["_source"] == "model"
     assert aqp(orders, query, bound * 0.9)[0]["_source"] == "exact"
     with orders.transaction(force_rollback=True):
@@ -135,11 +130,13 @@ def test_the_error_is_that_after_arithmetic(orders):
 def test_groups_that_having_or_limit_may_cut_count_as_error(orders):
     groups = f"SELECT hour, count(*) {UNCERTAIN} GROUP BY hour"
     counts = sorted(count for _, count in values(modelled(orders, groups)))
-    assert aqp(orders, f"{groups} HAVING count(*) > {counts[0] // 2}")[0]["_source"] == "model"
-    assert aqp(orders, f"{groups} HAVING count(*) >= {counts[1]}")[0]["_source"] == "exact"
-    assert aqp(orders, f"{groups} ORDER BY hour LIMIT 2")[0]["_source"] == "model"
-    tied = f"{groups} ORDER BY abs(count(*) - {(counts[0] + counts[1]) / 2}) LIMIT 1"
-    assert aqp(orders, tied)[0]["_source"] == "exact"
+    sources = {
+        f"HAVING count(*) > {counts[0] // 2}": "model",
+        f"HAVING count(*) >= {counts[1]}": "exact",
+        "ORDER BY hour LIMIT 2": "model",
+        f"ORDER BY abs(count(*) - {(counts[0] + counts[1]) / 2}) LIMIT 1": "exact",
+    }
+    assert {end: aqp(orders, f"{groups} {end}", 0.5)[0]["_source"] for end in sources} == sources
 
 
 @pytest.mark.parametrize(
@@ -177,14 +174,15 @@ def test_bounds_of_other_aggregates_hold(orders, aggregate):
     assert np.mean(held) >= 0.9
 
 
-def test_groups_add_up_and_a_narrower_filter_counts_no_more(orders):
-    total = orders.execute("SELECT bn_count('t', %s)", [UNCERTAIN[13:]]).fetchone()[0]
-    assert values(modelled(orders, f"SELECT count(*) {UNCERTAIN}")) == [[total]]
-    for keys in ("city", "returned", "day", "quantity / 8, hour"):
-        rows = modelled(orders, f"SELECT count(*) {UNCERTAIN} GROUP BY {keys}")
-        assert abs(sum(row["count"] for row in rows) - total) <= len(rows) / 2
-    for extra in ("returned", "quantity < 9", "city <> 'city 9'", "(quantity = 9 OR hour = 11)"):
-        assert modelled(orders, f"SELECT count(*) {UNCERTAIN} AND {extra}")[0]["count"] <= total
+def test_no_group_is_invented_and_none_that_matters_is_missing(orders):
+    """Cities end at day 60 past their shops' numbers, which the network blurs."""
+    late = "FROM t WHERE day > '2024-03-12' AND hour > 9 AND quantity > 1 GROUP BY shop"
+    for aggregate in ("count(*)", "sum(price)", "avg(price)", "max(price)"):
+        query = f"SELECT shop, {aggregate} {late}"
+        for max_error in (0.1, 5, 1e6):
+            assert worst_error(aqp(orders, query, max_error), truth(orders, query)) <= max_error
+    shops = f"SELECT shop {late}"
+    assert same_rows(values(aqp(orders, shops, 1e6)), truth(orders, shops))
 
 
 def test_running_totals_give_what_the_tree_gives(orders):

@@ -46,8 +46,8 @@ def test_ones_own_writes_widen_the_bounds_at_once(visits, write):
     visits.execute(write.format("2024-02-15").encode())
     assert source(visits) == "exact"
     assert visits.execute("SELECT changed FROM bn_models").fetchone()[0] > 0.2
-    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="rows have changed"):
-        visits.execute("SELECT bn_count('visits')")
+    with pytest.raises(errors.FeatureNotSupported, match="may be off"):
+        visits.execute("SELECT bn_count('visits', fallback => false)")
 
 
 def test_new_rows_that_miss_the_filter_do_not_count(visits):
@@ -105,9 +105,8 @@ def test_new_values_never_read_as_zero(visits):
     for condition in ("tenant = 'new'", "day > '2024-04-09'", "day >= '2024-04-08'"):
         query = f"SELECT count(*) FROM visits WHERE {condition}"
         assert values(aqp(visits, query)) == truth(visits, query)
-        with pytest.raises(errors.ObjectNotInPrerequisiteState) as raised:
-            visits.execute("SELECT bn_count('visits', %s)", [condition])
-        assert "pg-bayes train" in raised.value.diag.message_hint
+        counted = visits.execute("SELECT bn_count('visits', %s)", [condition]).fetchone()
+        assert [list(counted)] == truth(visits, query)
     for query in (
         "SELECT DISTINCT tenant FROM visits",
         "SELECT count(*) FROM (SELECT tenant FROM visits GROUP BY 1) AS tenants",
@@ -133,7 +132,9 @@ def test_a_few_rows_that_make_or_end_a_group_or_decide_a_sum_are_not_missed(visi
     visits.execute(write)
     query = "SELECT " + query.format("FROM visits")
     assert same_rows(values(aqp(visits, query)), truth(visits, query))
-    monthly = "SELECT date_trunc('month', day), count(*) FROM visits GROUP BY 1"
+    monthly = (
+        "SELECT date_trunc('month', day), count(*) FROM visits WHERE day < '2024-04-01' GROUP BY 1"
+    )
     assert source(visits, monthly) == "model"
 
 
@@ -148,12 +149,12 @@ def test_a_few_rows_that_make_or_end_a_group_or_decide_a_sum_are_not_missed(visi
         ("DELETE FROM visits WHERE day = '2024-01-01'", "<> 'x' AND day < '2024-01-03'"),
     ],
 )
-def test_an_estimate_without_bounds_is_refused_where_the_changes_gather(visits, write, call):
+def test_a_single_number_is_right_where_the_changes_gather(visits, write, call):
     visits.execute(write)
-    with pytest.raises(errors.ObjectNotInPrerequisiteState):
-        if call == "sum":
-            visits.execute("SELECT bn_sum('visits', $$(tenant = 'new')::int$$)")
-        visits.execute("SELECT bn_count('visits', %s)", [f"tenant {call}"])
+    asked, true = f"bn_count('visits', $$tenant {call}$$)", f"count(*) FILTER (WHERE tenant {call})"
+    if call == "sum":
+        asked, true = "bn_sum('visits', $$(tenant = 'new')::int$$)", "sum((tenant = 'new')::int)"
+    assert truth(visits, f"SELECT {asked}") == truth(visits, f"SELECT {true} FROM visits")
 
 
 def test_what_analyze_finds_counts_when_the_counters_are_lost(visits):
@@ -209,8 +210,7 @@ def test_a_new_text_is_not_taken_for_a_rare_old_one(db, dsn):
     db.execute("CREATE TABLE t AS SELECT md5(n::text) AS tenant FROM generate_series(1, 9999) n")
     train(dsn, "t", max_size="10kB")
     db.execute("INSERT INTO t SELECT 'new' FROM generate_series(1, 300)")
-    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="new values"):
-        db.execute("SELECT bn_count('t', $$tenant = 'new'$$)")
+    assert db.execute("SELECT bn_count('t', $$tenant = 'new'$$)").fetchone() == (300,)
     assert values(aqp(db, "SELECT count(*) FROM t WHERE tenant = 'new'")) == [[300]]
 
 
@@ -234,6 +234,6 @@ def test_without_statistics_a_model_answers_only_for_a_while(visits):
     assert source(visits) == "model"
     assert source(visits, TOTAL + " WHERE day > '2024-05-01'") == "exact"
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="newer"):
-        visits.execute("SELECT bn_count('visits', $$tenant = 'new'$$)")
+        visits.execute("SELECT bn_count('visits', $$tenant = 'new'$$, fallback => false)")
     visits.execute("SET pg_bayes.max_age = '1 ms'")
     assert source(visits) == "exact"

@@ -147,7 +147,7 @@ def test_each_role_has_its_own_models_and_the_installer_is_no_exception(admin, t
             act("visits")
     tenant.connection.execute(f"GRANT SELECT (tenant) ON visits TO {ADMIN}")
     with pytest.raises(Error, match="permission denied to load"):
-        admin.count("visits")
+        admin.count("visits", fallback=False)
     tenant.connection.execute(f"GRANT SELECT ON visits TO {ADMIN}")
     assert admin.count("visits") == 10000
 

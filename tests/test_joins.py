@@ -6,7 +6,16 @@ import random
 import numpy as np
 import psycopg
 import pytest
-from answers import aqp, assert_exact_from_model, modelled, same_rows, train, truth, values
+from answers import (
+    aqp,
+    assert_exact_from_model,
+    modelled,
+    same_rows,
+    train,
+    truth,
+    values,
+    worst_error,
+)
 from psycopg import errors
 
 import pg_bayes
@@ -233,7 +242,7 @@ ALTER TABLE f ADD FOREIGN KEY (id) REFERENCES p;
 """
 
 
-@pytest.mark.parametrize("size", ["30kB", "200kB"])
+@pytest.mark.parametrize("size", ["90kB", "200kB"])
 def test_a_dependence_that_a_link_cannot_see_gives_no_wrong_answer(db, dsn, size):
     db.execute(HIDDEN)
     with pg_bayes.connect(dsn) as client:
@@ -315,7 +324,8 @@ def test_bounds_hold_on_drawn_joins_with_planted_dependences(db, dsn):
     scale = int(os.environ.get("PG_BAYES_TEST_SCALE", "1"))
     db.execute(PLANTED.format(people=20000 * scale))
     with pg_bayes.connect(dsn) as client:
-        client.train(list(TOPS), max_size="30kB", joins=PLANTED_JOINS)
+        client.train(list(TOPS), max_size="500kB", joins=PLANTED_JOINS)
+        assert client.connection.execute("TABLE bayes.samples").rowcount  # so some are not lossless
     draw, count, held, accepted = random.Random(scale), 80 * scale, [], []
     for _ in range(count):
         query = planted_join(draw)
@@ -325,9 +335,7 @@ def test_bounds_hold_on_drawn_joins_with_planted_dependences(db, dsn):
                 low, high = map(float, row["_bounds"]["v"])
                 held.append(low - 1e-9 <= true[row["g"]] <= high + 1e-9)
         if (rows := aqp(db, query)) and rows[0]["_source"] == "model":
-            found = {row["g"]: float(row["v"] or 0) for row in rows}
-            wrong = sum(abs(found.get(g, 0) - true.get(g, 0)) for g in found | true)
-            accepted.append(wrong / (sum(true.values()) or 1))
+            accepted.append(worst_error(rows, truth(db, query)))
     assert np.mean(held) >= 0.95
     assert len(accepted) > count / 3
     assert max(accepted) < 0.1

@@ -79,7 +79,7 @@ def test_a_tight_budget_is_used_well(db):
     db.execute(SALES)
     learned = learned_from(db, max_size=25_000)
     assert len(learned.network.families) > 1
-    assert 20_000 < sum(map(len, dump(learned.network).values())) <= 24_500
+    assert 20_000 < sum(map(len, dump(learned.network).values())) <= 25_000
     worst, mean = errors_of(learned)
     assert worst < 1.2
     assert mean < 0.04

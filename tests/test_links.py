@@ -13,7 +13,7 @@ from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.learn import fit
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
-from pg_bayes.store.links import ALONE, read_links
+from pg_bayes.store.links import read_links
 from pg_bayes.store.samples import read_drawn, read_parts
 
 # An order's lines ship soon after it, and share its colour. Nothing else is tied.
@@ -169,7 +169,7 @@ def test_tables_held_exactly_need_no_link(db, client):
     assert links_of(db, "orders") == []
 
 
-def test_a_link_has_the_size_the_bridge_and_what_is_left(db, shop):
+def test_a_link_has_the_size_and_the_bridge(db, shop):
     (link,) = links_of(db, "orders")
     lines, orders = stored(db, "lines"), stored(db, "orders")
     assert (link.left_columns, link.right_columns, link.rows) == (("order_id",), ("id",), 30000)
@@ -181,12 +181,9 @@ def test_a_link_has_the_size_the_bridge_and_what_is_left(db, shop):
     firsts = [orders.columns[1].values[state] for state in orders.columns[1].cuts[right.level]]
     before = "SELECT 3 * count(*) FROM orders WHERE placed < %s::date"
     assert counts[:, :5].sum() == db.execute(before, [firsts[5]]).fetchone()[0]
-    # Three colours that determine each other have a mean square contingency of 2.
-    assert link.biases[3, 3] == pytest.approx(2, rel=0.1)
-    assert list(link.biases) == [(3, 3)]
 
 
-def test_independent_tables_have_no_bridge_and_no_bias(db, client, large):
+def test_independent_tables_have_no_bridge(db, client, large):
     db.execute("""
         SELECT setseed(0.5);
         CREATE TABLE a AS SELECT n % 3000 AS k, n % 2 AS j, random() AS x, random() < 0.3 AS flag
@@ -196,19 +193,7 @@ def test_independent_tables_have_no_bridge_and_no_bias(db, client, large):
     """)
     client.train(["a", "b"], max_size="40kB", joins=["a.k,j=b.k,j"])
     (link,) = links_of(db, "a")
-    assert link[4:] == (900_000, None, {})
-
-
-def test_uneven_matches_count_as_bias(db, client, large):
-    db.execute("""
-        CREATE TABLE t AS SELECT n AS id, random() < 0.5 AS boss, NULL::int AS up
-        FROM generate_series(1, 20000) AS n;
-        UPDATE t SET up = id WHERE boss
-    """)
-    client.train("t", max_size="30kB", joins=["t.up=t.id"])
-    (link,) = links_of(db, "t")
-    assert link.left == link.right
-    assert link.biases[ALONE, 1] == pytest.approx(1, rel=0.1)
+    assert link[4:] == (900_000, None, None)
 
 
 def test_a_link_follows_retraining_and_goes_with_a_model(db, client, shop):
@@ -219,7 +204,7 @@ def test_a_link_follows_retraining_and_goes_with_a_model(db, client, shop):
     assert links_of(db, "orders") == []
     db.execute("UPDATE lines SET order_id = -order_id - 5")
     client.train("lines", max_size="60kB")
-    assert [link[4:] for link in links_of(db, "orders")] == [(0, None, {})]
+    assert [link[4:] for link in links_of(db, "orders")] == [(0, None, None)]
     db.execute("DROP TABLE lines")
     assert not db.execute("SELECT FROM bayes.links UNION ALL SELECT FROM bayes.joins").rowcount
 
@@ -254,7 +239,7 @@ def test_malformed_links_are_passed_over(db, shop):
         "counts = substr(counts, 5)",
         f"counts = '\\x{not_numbers}'::bytea || substr(counts, 5)",
         "biases = '{1,2}'",
-        "biases = '{1,Infinity,1}'",
+        "biases = '{1,NULL,1}'",
     ):
         with db.transaction(force_rollback=True):
             db.execute(f"UPDATE bayes.links SET {change}")
@@ -272,6 +257,7 @@ CREATE TABLE regions AS SELECT n AS id, n % 3 AS zone FROM generate_series(0, 9)
 CREATE TABLE visits AS SELECT n % 10 AS region FROM generate_series(1, 50) AS n
 """
 PATHS = ["{lines}", "{lines,orders}", "{lines,orders,regions}"]
+BOTH_WAYS = ["{lines,orders}", "{lines}", "{orders,lines}", "{orders}"]
 
 
 def test_a_sample_follows_unique_keys_and_needs_each_table_on_the_way(db, dsn, client, shop):
@@ -293,23 +279,34 @@ def test_a_sample_follows_unique_keys_and_needs_each_table_on_the_way(db, dsn, c
     assert sampled(db) == PATHS[:1]
 
 
-def test_a_sample_has_the_states_of_every_kind_of_column(db, client):
+def test_a_sample_has_the_states_of_every_kind_of_column(db, client, monkeypatch):
     db.execute("""
         CREATE TABLE d AS SELECT n AS id, n % 2 = 0 AS even FROM generate_series(0, 1999) AS n;
         CREATE TABLE t AS SELECT n % 2100 AS id, nullif(n % 7, 0)::text AS word, NULL::int AS void,
             CASE n % 500 WHEN 0 THEN 'NaN' ELSE nullif(n % 900, 1) / 8.0 - 9 END AS amount,
             date '2020-01-01' + n % 300 AS day, random() AS x FROM generate_series(1, 20000) AS n
     """)
-    client.train(["t", "d"], max_size="60kB", joins=["t.id=d.id"])
+    monkeypatch.setattr(fit.Fitter, "exact", lambda _: None)
+    client.train(["t", "d"], max_size="1MB", joins=["t.id=d.id"])
     ours, root = ClientDatabase(db), db.execute("SELECT 't'::regclass::oid").fetchone()[0]
     networks = stored(db, "t"), stored(db, "d")
     parts = [(part, number, networks[number]) for part, number in read_parts(ours, root).items()]
-    rows, matches = read_drawn(ours, root, parts)
+    _, (rows, matches) = read_drawn(ours, root, parts)
     for number, states in enumerate(rows.states):  # so small a table is sampled whole
         assert np.array_equal(np.bincount(states), Inference(networks[0]).totals(number))
-    assert [(matches.matched.sum(),)] == db.execute(
+    assert [(matches.matches.sum(),)] == db.execute(
         "SELECT count(*) FROM t JOIN d USING (id)"
     ).fetchall()
+
+
+def test_all_that_is_stored_for_a_table_fits_its_size(db, shop):
+    sizes = db.execute("""
+        SELECT bytes, (SELECT sum(octet_length(data)) FROM bayes.samples WHERE root = m.relation),
+            (SELECT coalesce(sum(length(counts)), 0) FROM bayes.links WHERE left_table = m.relation)
+        FROM bayes.models m
+    """).fetchall()
+    assert len(sizes) == 2
+    assert all(0.7 * 60 * 1024 < sum(own) <= 60 * 1024 for own in sizes)
 
 
 def test_a_malformed_sample_is_passed_over(db, dsn, shop):
@@ -317,9 +314,9 @@ def test_a_malformed_sample_is_passed_over(db, dsn, shop):
         "SELECT count(*) FROM lines JOIN orders ON id = order_id WHERE region < 5 AND quantity > 9"
     )
     assert aqp(db, query)[0]["_source"] == "model"
-    for states in ("substr(states, 2)", "''", "decode(repeat('ff', length(states)), 'hex')"):
+    for states in ("substr(data, 2)", "''", "decode(repeat('ff', length(data)), 'hex')"):
         with pg_bayes.connect(dsn) as client, client.connection.transaction(force_rollback=True):
-            client.connection.execute(f"UPDATE bayes.samples SET states = {states}")
+            client.connection.execute(f"UPDATE bayes.samples SET data = {states}")
             assert client.query(query)[0]["_source"] == "exact"
 
 
@@ -332,7 +329,7 @@ def test_a_training_that_fails_midway_leaves_no_link_missing(db, client, shop):
     with pytest.raises(Error):
         second[1](lambda *_: None)
     assert len(links_of(db, "orders")) == 1
-    assert sampled(db) == PATHS[:2]
+    assert sorted(sampled(db)) == BOTH_WAYS
 
 
 def test_a_backup_keeps_links_and_joins(db, shop):
@@ -342,9 +339,9 @@ def test_a_backup_keeps_links_and_joins(db, shop):
     db.execute("DELETE FROM bayes.models; DELETE FROM bayes.joins")
     db.execute("INSERT INTO bayes.backup TABLE dump")
     (after,) = links_of(db, "orders")
-    assert (after[:5], after.biases) == (before[:5], before.biases)
+    assert after[:5] == before[:5]
     assert np.array_equal(after.bridge.counts, before.bridge.counts)
     assert db.execute("TABLE bayes.joins").rowcount == 1
-    assert sampled(db) == ["{lines}", "{lines,orders}"]
+    assert sorted(sampled(db)) == BOTH_WAYS
     db.execute("DROP TABLE lines; INSERT INTO bayes.backup TABLE dump")
     assert links_of(db, "orders") == []

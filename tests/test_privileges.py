@@ -174,9 +174,12 @@ def test_row_level_security(staff, reader):
     explained = [line for (line,) in reader.execute(CALLS["bn_explain"])]
     assert explained[0] == "Source: exact"
     assert not any("rows" in line for line in explained)
-    for name in ("bn_aqp, no fallback", "bn_count", "bn_count, parsed", "bn_sum", "bn_avg"):
-        with pytest.raises(errors.InsufficientPrivilege):
-            reader.execute(CALLS[name].format(oid=staff.oid))
+    with pytest.raises(errors.InsufficientPrivilege):
+        reader.execute(CALLS["bn_aqp, no fallback"])
+    total = "SELECT bn_sum('hr.staff', 'salary', NULL, 'infinity', %s)"
+    assert reader.execute(total, [True]).fetchone() == (14003,)
+    with pytest.raises(errors.InsufficientPrivilege):
+        reader.execute(total, [False])
     staff.assert_sees_no_model(reader)
 
 

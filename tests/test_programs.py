@@ -15,6 +15,7 @@ from psycopg.conninfo import make_conninfo
 import pg_bayes
 from pg_bayes.btl import stored
 from pg_bayes.btl.program import Program
+from pg_bayes.learn import fit
 
 GRASS = """
 let cloudy = flip 0.5 in
@@ -237,7 +238,7 @@ def test_an_altered_outline_is_refused_or_runs():
 
 
 @pytest.mark.parametrize(("size", "structure"), [("4MB", "exact"), ("14kB", "several families")])
-def test_an_exported_program_gives_the_models_count(db, dsn, size, structure):
+def test_an_exported_program_gives_the_models_count(db, dsn, size, structure, monkeypatch):
     db.execute(
         """
         SELECT setseed(0);
@@ -247,6 +248,8 @@ def test_an_exported_program_gives_the_models_count(db, dsn, size, structure):
         FROM generate_series(1, 20000) n
         """
     )
+    # A program is the tree alone, without the cliques and the sample that stand beside it.
+    monkeypatch.setattr(fit.Fitter, "with_evidence", lambda _, network: network)
     assert train(dsn, "t", max_size=size).exact == (structure == "exact")
     with pg_bayes.connect(dsn) as client:
         for condition in (
@@ -261,7 +264,9 @@ def test_an_exported_program_gives_the_models_count(db, dsn, size, structure):
                 client.export_btl(f"SELECT count(*) FROM t WHERE {condition}")
             )
             count = program.infer().get("true", 0) * 20000
-            assert count == pytest.approx(client.count("t", condition), abs=0.5), condition
+            assert count == pytest.approx(client.count("t", condition, "infinity"), abs=0.5), (
+                condition
+            )
     assert "let " in succeed(
         "query", "--emit", "btl", "SELECT count(*) FROM t WHERE b = 1", "-d", dsn
     )

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from answers import aqp, assert_exact_from_model, modelled, train, truth
 from learning import SETTINGS, model_counts, true_counts
-from psycopg import errors
 from test_learn_types import AWKWARD, CASELESS, CROWDED, TYPES, fill
 
 import pg_bayes
@@ -244,7 +243,7 @@ def test_partitions_come_and_go_with_their_rows(db, dsn):
             assert aqp(db, total)[0]["_bounds"]["count"] == [41 * DAY, 42 * DAY]
             assert aqp(db, f"{total} WHERE at < '2024-01-02'")[0]["count"] == 0
             assert len(aqp(db, "SELECT at::date, count(*) FROM events GROUP BY 1")) == 41
-            with pytest.raises(errors.ObjectNotInPrerequisiteState, match="partition"):
-                db.execute("SELECT bn_count('events', 'id < 1000')")
+            gone = db.execute("SELECT bn_count('events', 'id < 1000')").fetchone()
+            assert gone == db.execute("SELECT count(*) FROM events WHERE id < 1000").fetchone()
     db.execute("DROP TABLE most")
     assert aqp(db, total)[0] == {"count": 2 * DAY, "_bounds": None, "_source": "exact"}

@@ -151,9 +151,9 @@ def test_an_interrupted_run_leaves_the_old_model(tables, dsn):
 def test_a_model_that_does_not_check_out_is_not_stored(tables, dsn, monkeypatch, fault):
     dump = job.dump
     if fault == "damaged":
-        monkeypatch.setattr(job, "dump", lambda network: dump(network) | {"family 0": b"\0"})
+        monkeypatch.setattr(job, "dump", lambda *made: dump(*made) | {"family 0": b"\0"})
     else:
-        monkeypatch.setattr(job, "calibrate", lambda *_: {"error": 0.5})
+        monkeypatch.setattr(job, "mean_error", lambda *_: 0.5)
     write(tables, "DELETE FROM t WHERE a = 0")
     with pg_bayes.connect(dsn) as client:
         (run,) = client.retrain("t")

@@ -1,11 +1,8 @@
-"""Dependences that a small model lacks, and that the queries of its calibration do not show."""
-
-from contextlib import suppress
+"""Close columns, whose tie a small network lacks."""
 
 import psycopg
 import pytest
-from answers import aqp, assert_exact_from_model, modelled, train, truth, values
-from psycopg import errors
+from answers import aqp, assert_exact_from_model, modelled, train, truth, values, worst_error
 
 import pg_bayes
 
@@ -58,10 +55,10 @@ def assert_bounds_hold(db, query):
         "SELECT avg(({a} - {b})::float8 / price) FROM tied WHERE fast",
     ],
 )
-def test_what_a_tie_decides_has_wide_bounds(tables, query, pair):
+def test_what_a_tie_decides_is_bounded_and_right(tables, query, pair):
     query = query.format(a=pair[0], b=pair[1])
     assert_bounds_hold(tables, query)
-    assert {row["_source"] for row in aqp(tables, query)} == {"exact"}
+    assert worst_error(aqp(tables, query), truth(tables, query)) <= 0.1
 
 
 def test_totals_of_sums_and_products_stay_with_the_model(tables):
@@ -72,20 +69,29 @@ def test_totals_of_sums_and_products_stay_with_the_model(tables):
 
 
 @pytest.mark.parametrize(
-    "call",
+    ("call", "query"),
     [
-        "bn_count('tied', 'shipped < ordered')",
-        "bn_sum('tied', 'price', 'paid > price')",
-        "bn_avg('tied', 'abs(price - paid)')",
-        "bn_avg('tied', 'shipped - ordered', 'fast')",
+        ("bn_count('tied', 'shipped < ordered'", "count(*) FROM tied WHERE shipped < ordered"),
+        ("bn_sum('tied', 'price', 'paid > price'", "sum(price) FROM tied WHERE paid > price"),
+        ("bn_avg('tied', 'abs(price - paid)'", "avg(abs(price - paid)) FROM tied"),
+        (
+            "bn_avg('tied', 'shipped - ordered', 'fast'",
+            "avg(shipped - ordered) FROM tied WHERE fast",
+        ),
+        (
+            "bn_count('tied', 'paid < price AND kind > 0'",
+            "count(*) FROM tied WHERE paid < price AND kind > 0",
+        ),
     ],
 )
-def test_a_function_without_bounds_refuses_to_guess(tables, call):
-    with pytest.raises(psycopg.errors.FeatureNotSupported, match="how these columns relate"):
-        tables.execute(f"SELECT {call}")
-    with tables.transaction():
-        tables.execute("SET LOCAL pg_bayes.max_error = 'infinity'")
-        assert tables.execute(f"SELECT {call}").fetchone()[0] is not None
+@pytest.mark.parametrize("max_error", [0, 0.1, float("inf")])
+def test_a_single_number_is_the_one_that_bn_aqp_gives(tables, call, query, max_error):
+    (found,) = tables.execute(f"SELECT {call}, max_error => %s)", [max_error]).fetchone()
+    ((same,),) = values(aqp(tables, f"SELECT {query}", max_error))
+    assert found == (None if same is None else pytest.approx(float(same), rel=1e-12))
+    if max_error < 1:
+        ((true,),) = truth(tables, f"SELECT {query}")
+        assert (found or 0) == pytest.approx(float(true or 0), rel=max_error + 1e-12)
 
 
 def test_a_difference_of_dates_is_a_number(tables):
@@ -143,6 +149,5 @@ def test_a_join_to_a_small_table_is_bounded_though_each_key_has_many_rows(db, ds
         assert float(found) == pytest.approx(float(true), rel=0.1), query
     db.execute(f"CREATE VIEW star AS SELECT amount, cost {star}".encode())
     ((true,),) = truth(db, "SELECT avg(amount)::float8 FROM star WHERE cost < 40")
-    with suppress(errors.FeatureNotSupported):  # without bounds, it must be right or refuse
-        (found,) = db.execute("SELECT bn_avg('star', 'amount', 'cost < 40')").fetchone()
-        assert found == pytest.approx(float(true), rel=0.1)
+    (found,) = db.execute("SELECT bn_avg('star', 'amount', 'cost < 40')").fetchone()
+    assert found == pytest.approx(float(true), rel=0.1)

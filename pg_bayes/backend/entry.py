@@ -43,12 +43,29 @@ def deliver(oid: int, training: str) -> None:
 
 
 def estimate(
-    oid: int | None, function: str, expression: str | None, condition: str | None
+    oid: int | None,
+    function: str,
+    expression: str | None,
+    condition: str | None,
+    max_error: float | None,
+    fallback: bool | None,
 ) -> float | None:
     """bn_count(), bn_sum() and bn_avg()."""
-    return _guarded(
-        lambda: _session.estimate(_given(oid, "relation"), function, expression, condition)
+    global _sequel
+    found = _guarded(
+        lambda: _session.estimate(
+            _given(oid, "relation"),
+            function,
+            expression,
+            condition,
+            max_error,
+            _given(fallback, "fallback"),
+        )
     )
+    if isinstance(found, Statement):
+        _sequel = None, None, None, found.exact_number()
+        return None
+    return found
 
 
 def answer(query: str | None, max_error: float | None, fallback: bool | None) -> list[str] | None:

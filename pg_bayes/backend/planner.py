@@ -9,16 +9,13 @@ from pg_bayes.backend import clauses
 from pg_bayes.backend.records import fail
 from pg_bayes.errors import Error
 from pg_bayes.query.access import Access
-from pg_bayes.query.aggregates import total
+from pg_bayes.query.aggregates import count_rows
 from pg_bayes.query.changes.outdated import nothing_known
 from pg_bayes.query.changes.unbounded import require_current
 from pg_bayes.query.joins.counter import JoinCounter
-from pg_bayes.query.language.question import Aggregate, Question
 from pg_bayes.query.language.syntax import Expr
-from pg_bayes.query.session import DEFAULT_MAX_ERROR, Session, is_refusal
+from pg_bayes.query.session import Session, is_refusal
 from pg_bayes.query.states.filters import alternatives
-
-_COUNT = (Aggregate("count"),)
 
 
 class Planner:
@@ -92,7 +89,7 @@ class Planner:
                 part.joint for part in alternatives(access.model, clause)
             ):
                 return None
-            total(access.model, _question(clause), DEFAULT_MAX_ERROR)
+            count_rows(access.model, clause)
         except Error as error:
             if not is_refusal(error):
                 raise
@@ -100,14 +97,10 @@ class Planner:
         return clause
 
 
-def _question(condition: Expr | None) -> Question:
-    return Question(condition, (), ((),), _COUNT)
-
-
 def _count(access: Access, condition: Expr | None) -> float:
     if not condition:
         return access.model.network.rows
-    return total(access.model, _question(condition)) or 0
+    return round(count_rows(access.model, condition)[0])
 
 
 def _is_answering(frame: FrameType | None) -> bool:

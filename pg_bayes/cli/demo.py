@@ -67,7 +67,7 @@ def _has_working_model(connection: "Connection") -> bool:
     import psycopg
 
     try:
-        connection.execute("SELECT bn_count('flights', 'distance > 0')")
+        connection.execute("SELECT bn_count('flights', 'distance > 0', fallback => false)")
     except psycopg.DatabaseError:
         return False
     return True

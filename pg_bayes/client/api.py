@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pg_bayes.learn.upkeep.job import Trained
     from pg_bayes.report.results import Report
 
+_EXACT = "SELECT r[1] FROM bayes.read_only($1) AS r"
+
 
 class Client:
     """A connection that trains models, and answers from them in this process."""
@@ -143,20 +145,40 @@ class Client:
         found = self._session.answer(sql, max_error, fallback)
         if not isinstance(found, Statement):
             return found.objects()
-        rows = self._db.rows("SELECT r[1] FROM bayes.read_only($1) AS r", found.exact_json())
+        rows = self._db.rows(_EXACT, found.exact_json())
         return [row for (row,) in rows]
 
-    def count(self, table: str, filter: str | None = None) -> int:
-        """An estimate of how many rows match, as from bn_count()."""
-        return round(self._session.estimate(self._oid(table), "count", None, filter) or 0)
+    def count(
+        self,
+        table: str,
+        filter: str | None = None,
+        max_error: float | str | None = None,
+        fallback: bool = True,
+    ) -> int:
+        """How many rows match, as from bn_count()."""
+        return round(self._number(table, "count", None, filter, max_error, fallback) or 0)
 
-    def sum(self, table: str, expression: str, filter: str | None = None) -> float | None:
-        """An estimate of a sum, as from bn_sum()."""
-        return self._session.estimate(self._oid(table), "sum", expression, filter)
+    def sum(
+        self,
+        table: str,
+        expression: str,
+        filter: str | None = None,
+        max_error: float | str | None = None,
+        fallback: bool = True,
+    ) -> float | None:
+        """A sum, as from bn_sum()."""
+        return self._number(table, "sum", expression, filter, max_error, fallback)
 
-    def avg(self, table: str, expression: str, filter: str | None = None) -> float | None:
-        """An estimate of an average, as from bn_avg()."""
-        return self._session.estimate(self._oid(table), "avg", expression, filter)
+    def avg(
+        self,
+        table: str,
+        expression: str,
+        filter: str | None = None,
+        max_error: float | str | None = None,
+        fallback: bool = True,
+    ) -> float | None:
+        """An average, as from bn_avg()."""
+        return self._number(table, "avg", expression, filter, max_error, fallback)
 
     def explain(self, sql: str) -> list[str]:
         """How a query would be answered, as from bn_explain()."""
@@ -228,6 +250,13 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _number(self, table: str, *call: Any) -> float | None:
+        found = self._session.estimate(self._oid(table), *call)
+        if not isinstance(found, Statement):
+            return found
+        ((text,),) = self._db.rows(_EXACT, found.exact_number())
+        return None if text is None else float(text)
 
     def _oid(self, table: str) -> int:
         if not (found := self._session.catalog.look_up(table)):

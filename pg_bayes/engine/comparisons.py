@@ -62,10 +62,7 @@ def compared_join(
     output: tuple[Index, ...],
     limit: int,
 ) -> Sparse:
-    """Contract a root's `factors`, in which `names` are the compared indices.
-
-    The values are the rows, and the rows times their chances.
-    """
+    """Contract a root's `factors`, in which `names` are the compared indices."""
     cells, *messages = factors
     sides = [
         side
@@ -138,7 +135,7 @@ def _summed(cells: Sparse, message: Sparse, own: Sequence[_Side]) -> Sparse:
     running = np.append(0, message.values[0].cumsum())
     shares: Values = (running.take(stop.take(kept)) - running.take(start.take(kept))).clip(1e-15, 1)
     cells = _only(cells, kept)
-    return Sparse(cells.indices, cells.sizes, cells.codes, cells.values * [shares, shares**2])
+    return Sparse(cells.indices, cells.sizes, cells.codes, cells.values * shares)
 
 
 def _codes(factor: Sparse, index: Index) -> Codes:

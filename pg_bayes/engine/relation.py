@@ -58,18 +58,13 @@ Condition = tuple[int, Allowed]
 class Relation:
     """Counted cells, whose code arrays and sort orders are built when first needed.
 
-    It has every index of one state. With `chances`, a cell's rows are there only so likely.
+    It has every index of one state.
     """
 
     def __init__(
-        self,
-        counts: Values,
-        sizes: Mapping[int, int],
-        source: Callable[[int], Codes],
-        chances: Values | None = None,
+        self, counts: Values, sizes: Mapping[int, int], source: Callable[[int], Codes]
     ) -> None:
         self.counts = counts
-        self.chances = chances
         self.cells = len(counts)
         self.sizes = sizes
         self.codes: Memo[int, Codes] = Memo(

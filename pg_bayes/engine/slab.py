@@ -54,14 +54,6 @@ class Slab:
         block = (running[1:] - running[:-1]).astype(np.float64, copy=False)
         return (block if mask is None else block * mask[start:stop, None]), start
 
-    def chances(self, allowed: Allowed, positions: Codes | None, rows: Values) -> Values | None:
-        """How sure the `rows` of a selection are."""
-        return None
-
-    def state_chances(self, states: Codes) -> Values | None:
-        """How sure the rows of single states are."""
-        return None
-
     def _counts(self) -> Values:
         large, cells = self._large, self.small.cells
         kind = np.min_scalar_type(int(self.small.counts.max()))
@@ -79,34 +71,15 @@ class Slab:
 class ExpectedSlab(Slab):
     """A slab whose index lies one `link` further, in `leaf`, so that its counts are expected ones.
 
-    `large` knows the index only by coarser `bins`, and its cells are in order of their anchors.
+    `large` knows the index only by coarser bins, and its cells are in order of their anchors.
     """
 
     def __init__(
-        self, slab: tuple[Relation, Relation, int, int], leaf: Relation, link: int, bins: Codes
+        self, slab: tuple[Relation, Relation, int, int], leaf: Relation, link: int
     ) -> None:
         super().__init__(*slab)
         self._leaf = leaf
         self._link = link
-        self._bins = bins
-        totals = leaf.totals[self.index]
-        self._shares: Values = totals / np.bincount(bins, totals).take(bins)
-        self._edges = np.append(0, np.bincount(bins).cumsum())
-
-    def chances(self, allowed: Allowed, positions: Codes | None, rows: Values) -> Values | None:
-        # Only the rows in bins that the selection cuts through are in doubt.
-        weights = allowed.weights(len(self._bins))
-        selected = np.bincount(self._bins, weights * self._shares)
-        doubtful = np.zeros(len(rows))
-        for cut in ((selected > 0) & (selected < 1 - 1e-12)).nonzero()[0].tolist():
-            start = max(allowed.start, self._edges.item(cut))
-            stop = min(allowed.stop, self._edges.item(cut + 1))
-            mask = None if allowed.mask is None else allowed.mask & (self._bins == cut)
-            doubtful += (1 - selected[cut]) * self.rows(Allowed(start, stop, mask), positions)
-        return 1 - doubtful / np.maximum(rows, 1e-300)
-
-    def state_chances(self, states: Codes) -> Values | None:
-        return self._shares.take(states)
 
     def _counts(self) -> Values:
         leaf, large, link = self._leaf, self._large, self._link
@@ -170,7 +143,7 @@ class SlabPlan:
                     mean = vector[start : start + len(block)] @ block / np.maximum(rows, 1)
                 means[number] = mean if (before := means[number]) is None else before * mean
         kept = [key.classes(codes_at(small, key.index_, positions)) for key in keys]
-        return Tally.of(kept, rows, own and slab.chances(own, positions, rows), means)
+        return Tally.of(kept, rows, means)
 
     def _by_state(
         self,
@@ -202,4 +175,4 @@ class SlabPlan:
             )
             for key in keys
         ]
-        return Tally.of(kept, rows, slab.state_chances(states), means)
+        return Tally.of(kept, rows, means)

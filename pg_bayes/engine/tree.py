@@ -17,6 +17,9 @@ from pg_bayes.engine.plan import contract
 from pg_bayes.engine.relation import SMALL, Allowed, Condition, Relation
 from pg_bayes.errors import TooLarge
 
+MAX_BYTES = 2**28  # that one statement may work in
+_WORKING_ARRAYS = 6  # positions, rows and codes, beside one array for each measure
+
 
 class Key(NamedTuple):
     """An index that is kept in the result, with its states merged by `mapping` if there is one."""
@@ -44,24 +47,22 @@ class Tally(NamedTuple):
 
     keys: list[Codes]
     rows: Values  # how many rows are expected in each parcel
-    chances: Values | None  # each candidate row's chance of being there; None if all are certain
     means: list[Values]  # each measure's mean over a parcel's rows
+    exact: bool = False  # whether one clique holds all that was asked, so these are true counts
 
     @classmethod
-    def of(
-        cls, keys: list[Codes], rows: Values, chances: Values | None, means: list[Values | None]
-    ) -> "Tally":
+    def of(cls, keys: list[Codes], rows: Values, means: list[Values | None]) -> "Tally":
         """From means in which None stands for ones."""
-        return cls(keys, rows, chances, [np.ones(len(rows)) if m is None else m for m in means])
+        return cls(keys, rows, [np.ones(len(rows)) if m is None else m for m in means])
 
     def merged(self, sizes: tuple[int, ...]) -> "Tally":
-        """With one parcel for each combination of keys, which have these sizes, and no chances."""
+        """With one parcel for each combination of keys, which have these sizes."""
         places, count = flatten(self.keys, sizes, len(self.rows)), prod(sizes)
         rows = add_up(places, self.rows, count)
         kept = rows.nonzero()[0]
         rows = rows.take(kept)
         means = [add_up(places, self.rows * mean, count).take(kept) / rows for mean in self.means]
-        return Tally(list(np.unravel_index(kept, sizes)) if sizes else [], rows, None, means)
+        return Tally(list(np.unravel_index(kept, sizes)) if sizes else [], rows, means, self.exact)
 
 
 class Message(NamedTuple):
@@ -112,7 +113,6 @@ class _Cells(NamedTuple):
 
     positions: Codes | None
     rows: Values
-    chances: Values | None
     means: list[Values | None]
 
 
@@ -133,10 +133,10 @@ class _Pass:
         cells = self.cells(root, None)
         if len(root.keyed) == len(self.keys):
             keys = [self.key_codes(root, cells, number) for number in root.keyed]
-            return Tally.of(keys, cells.rows, cells.chances, cells.means)
+            return Tally.of(keys, cells.rows, cells.means)
         joined = self.join(root, cells)
-        rows, *sums, squares = joined.values
-        return Tally(list(joined.codes), rows, squares / rows, [total / rows for total in sums])
+        rows, *sums = joined.values
+        return Tally(list(joined.codes), rows, [total / rows for total in sums])
 
     def cells(self, node: Node, wanted: Condition | None) -> _Cells:
         relation = node.relation
@@ -163,9 +163,8 @@ class _Pass:
             assert child.link is not None
             messages.append((child.link, self.message(child, _wanted(node, positions, child))))
 
-        chances = relation.chances
-        if chances is not None and positions is not None:
-            chances = chances.take(positions)
+        self.require_room(relation.cells if positions is None else len(positions))
+        chances = None
         means: list[Values | None] = [None] * len(self.measures)
         for index in node.weighted:
             if (shares := self.allowed[index].shares) is not None:
@@ -180,7 +179,7 @@ class _Pass:
             for number, mean in enumerate(message.means):
                 means[number] = times(means[number], mean, codes)
         rows = relation.counts if positions is None else relation.counts.take(positions)
-        return _Cells(positions, rows if chances is None else rows * chances, chances, means)
+        return _Cells(positions, rows if chances is None else rows * chances, means)
 
     def message(self, node: Node, wanted: Condition | None) -> Message:
         assert node.link is not None
@@ -205,6 +204,7 @@ class _Pass:
             matches *= fanout.take(own.codes[own.indices.index(message.indices[0])])
         if messages and (joined := int(matches.sum())) > self.limit:
             raise TooLarge(f"these groups would take a join of {joined:,} cells")
+        self.require_room(int(matches.sum()))
         present = {index for factor in factors for index in factor.indices}
         wanted = (node.link, *(("key", number) for number in range(len(self.keys))))
         return contract(factors, tuple(index for index in wanted if index in present)).sparse()
@@ -212,7 +212,7 @@ class _Pass:
     def factors(self, node: Node, cells: _Cells) -> list[Sparse]:
         """A node's cells, then the message of each neighbour that brings keys, its link first.
 
-        The values are the rows, each measure's sum, and the rows times their chances.
+        The values are the rows, and each measure's sum.
         """
         relation = node.relation
         below = [child for child in node.children if child.has_keys]
@@ -222,10 +222,7 @@ class _Pass:
         codes = [codes_at(relation, link, cells.positions) for link in links]
         codes += [self.key_codes(node, cells, number) for number in node.keyed]
         values = np.array(
-            [
-                cells.rows if v is None else cells.rows * v
-                for v in (None, *cells.means, cells.chances)
-            ]
+            [cells.rows if v is None else cells.rows * v for v in (None, *cells.means)]
         )
         kept = cells.rows.nonzero()[0]
         factors = [
@@ -236,13 +233,24 @@ class _Pass:
             assert child.link is not None
             message = self.join(child, self.cells(child, _wanted(node, cells.positions, child)))
             message.values /= child.relation.totals[child.link].take(message.codes[0])
-            message.values[-1] = message.values[0] ** 2
             factors.append(message)
         return factors
+
+    def require_room(self, cells: int) -> None:
+        require_memory(8 * cells * (_WORKING_ARRAYS + len(self.measures)))
 
     def key_codes(self, node: Node, cells: _Cells, number: int) -> Codes:
         key = self.keys[number]
         return key.classes(codes_at(node.relation, key.index_, cells.positions))
+
+
+def require_memory(size: int) -> None:
+    """Refuse work before it allocates so many bytes, if that is too many."""
+    if size > MAX_BYTES:
+        raise TooLarge(
+            f"the statement would need {size >> 20:,} MB, and the limit is {MAX_BYTES >> 20} MB",
+            "Ask for fewer groups or columns at once.",
+        )
 
 
 def _wanted(node: Node, positions: Codes | None, child: Node) -> Condition | None:

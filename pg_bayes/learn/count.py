@@ -41,7 +41,9 @@ def count_cells(
             totals[number] = _add(totals[number], cells) if number in totals else cells
             if totals[number].cells > limit:
                 return None
-    return [_split(totals[number], len(family.given)) for number, family in enumerate(families)]
+    return [
+        split_cells(totals[number], len(family.given)) for number, family in enumerate(families)
+    ]
 
 
 def count_table(
@@ -145,6 +147,7 @@ def _add(one: Sparse, other: Sparse) -> Sparse:
     return project(both, one.indices)
 
 
-def _split(cells: Sparse, given: int) -> Cells:
+def split_cells(cells: Sparse, given: int) -> Cells:
+    """Sorted cells as a family's, with their first few indices as its context."""
     contexts, count = combine(cells.codes[:given], cells.sizes[:given], cells.cells)
     return Cells(narrow(contexts, count), list(cells.codes[given:]), cells.values)

@@ -1,6 +1,5 @@
 """How the columns of two tables depend on each other, in a sample of their joined rows."""
 
-from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -9,8 +8,9 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.model.column import Column
 from pg_bayes.model.network import View
-from pg_bayes.store.links import ALONE, COARSE_BINS, Bridge
+from pg_bayes.store.links import Bridge
 
+COARSE_BINS = 17  # that dependence is sought in, with NULL: about what a filter tells apart
 _LEAST_EXPECTED = 5  # rows in a cell, for its contingency to be more than noise
 _DEVIATIONS = 5  # of chance, as many pairs are tried
 _NEARLY_AS_STRONG = 0.75
@@ -22,19 +22,17 @@ class Observed(NamedTuple):
     view: View
     column: Column
     codes: Codes
-    shares: Values  # of each bin in the column's own table
 
     @property
     def bins(self) -> int:
-        return len(self.shares)
+        return self.column.bins(self.view.level)
 
     def at(self, level: int) -> "Observed":
         if level == self.view.level:
             return self
         bins = self.column.coarsen(self.view.level, level)
         view = View(self.view.column, level)
-        shares = np.bincount(bins, self.shares).astype(np.float64)
-        return Observed(view, self.column, bins[self.codes], shares)
+        return Observed(view, self.column, bins[self.codes])
 
     def coarse(self) -> "Observed":
         return self.at(level_within(self.column, COARSE_BINS))
@@ -51,22 +49,13 @@ def are_dependent(one: Codes, other: Codes) -> bool:
     return _contingency(counts, _independent(counts)) > 0
 
 
-def find_dependence(
-    left: list[Observed], right: list[Observed], rows: float
-) -> tuple[Bridge | None, dict[tuple[int, int], float]]:
-    """The bridge of a join of so many rows, and the bias that it leaves in each pair of columns."""
-    ends = _choose_ends(left, right)
-    biases = dict(_biases([o.coarse() for o in left], [o.coarse() for o in right], ends))
-    biases = {pair: bias for pair, bias in biases.items() if bias}
-    return ends and count_bridge(*ends, rows), biases
-
-
 def count_bridge(left: Observed, right: Observed, rows: float) -> Bridge:
     counts = _table(left, right)
     return Bridge(left.view, right.view, counts * rows / counts.sum())
 
 
-def _choose_ends(left: list[Observed], right: list[Observed]) -> tuple[Observed, Observed] | None:
+def choose_ends(left: list[Observed], right: list[Observed]) -> tuple[Observed, Observed] | None:
+    """The views that a bridge should join, if any two depend on each other."""
     coarse = [[observed.coarse() for observed in side] for side in (left, right)]
     pairs = []
     for (one, rough), (other, rougher) in product(
@@ -105,34 +94,6 @@ def _centrality(end: Observed, side: list[Observed]) -> float:
     return sum(max(_information(_table(end, other)), 0.0) for other in others)
 
 
-def _biases(
-    left: list[Observed], right: list[Observed], ends: tuple[Observed, Observed] | None
-) -> Iterator[tuple[tuple[int, int], float]]:
-    """Hold the sample against one in which all dependence passes through the bridge."""
-    if ends is None:
-        for one, other in product(left, right):
-            counts = _table(one, other)
-            yield (one.view.column, other.view.column), _contingency(counts, _independent(counts))
-    else:
-        across = _table(*ends)
-        given = [
-            [_given(end, o) for o in side] for end, side in zip(ends, (left, right), strict=True)
-        ]
-        for (one, ours), (other, theirs) in product(
-            zip(left, given[0], strict=True), zip(right, given[1], strict=True)
-        ):
-            bias = _contingency(_table(one, other), ours.T @ across @ theirs)
-            yield (one.view.column, other.view.column), bias
-    # Rows with some values may also have more matches than others, which no pair shows.
-    for side, observations in enumerate((left, right)):
-        for observed in observations:
-            number = observed.view.column
-            if ends is None or ends[side].view.column != number:
-                counts = np.bincount(observed.codes, minlength=observed.bins).astype(np.float64)
-                bias = _contingency(counts, observed.shares * counts.sum())
-                yield (ALONE, number) if side else (number, ALONE), bias
-
-
 def _table(one: Observed, other: Observed) -> Values:
     return _cross(one.codes, other.codes, one.bins, other.bins)
 
@@ -140,12 +101,6 @@ def _table(one: Observed, other: Observed) -> Values:
 def _cross(one: Codes, other: Codes, height: int, width: int) -> Values:
     cells = np.bincount(one * width + other, minlength=height * width)
     return cells.reshape(height, width).astype(np.float64)
-
-
-def _given(end: Observed, other: Observed) -> Values:
-    counts = _table(end, other)
-    shares: Values = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    return shares
 
 
 def _independent(counts: Values) -> Values:

@@ -10,7 +10,7 @@ from pg_bayes.store.database import Database
 MAX_STATES = 2**16  # unless the table is held exactly: more would slow a first answer
 _MAX_NUMBER_SPANS = 512
 _MAX_TIME_SPANS = 2**14
-_MAX_FREQUENT_TEXTS = 4096
+_MAX_TEXTS = 2**18  # only a question that names the column pays for them
 _BYTES_PER_STATE = 1.5  # in the family that refines the column
 _FEW_VALUES = 16
 
@@ -78,8 +78,9 @@ def _limits(census: Census, share: float) -> list[int | None]:
     if census.whole and census.size <= _FEW_VALUES:
         return [None]
     kind = census.transfer.kind
-    most = _MAX_NUMBER_SPANS if kind in NUMBERS else _MAX_FREQUENT_TEXTS
+    most = _MAX_NUMBER_SPANS if kind in NUMBERS else _MAX_TEXTS
     most = _MAX_TIME_SPANS if kind in TIMES else most
     below = census.size if census.whole else 2 * census.size + 2
-    whole = [None] if census.whole and census.size <= min(MAX_STATES, share) else []
-    return [*whole, *[most >> n for n in range(most.bit_length()) if most >> n < below]]
+    whole = [None] if census.whole and census.size <= min(max(MAX_STATES, most), share) else []
+    limits = (most >> n for n in range(most.bit_length()))
+    return [*whole, *[limit for limit in limits if limit < below and limit <= max(share, 1)]]

@@ -7,6 +7,7 @@ from pg_bayes.learn.chow_liu import chow_liu_families
 from pg_bayes.learn.count import count_table
 from pg_bayes.learn.cuts import choose_cuts, losses
 from pg_bayes.learn.dictionary import MAX_STATES, Dictionaries
+from pg_bayes.learn.evidence import Parts, add_evidence, size_of
 from pg_bayes.learn.groups import independent_groups
 from pg_bayes.learn.hub import Hubs
 from pg_bayes.learn.joints import Joints, Levels, Planned
@@ -23,6 +24,8 @@ from pg_bayes.store.database import Database
 
 EXACT_CELLS = 2**20
 FAMILY_CELLS = 2**19  # up to the default size; an answer's time follows the cells that it touches
+_TREE_SHARE = 0.5  # of what the columns' values leave; the rest is for cliques and the sample
+_KEYED_TREE_SHARE = 0.9  # where the hub holds the keys, so that joins find the very rows
 _LEAST_HUB_SHARE, _MOST_HUB_SHARE = 0.65, 0.95
 _PARENT_ROOM = 6  # the bytes that refinements need with parents, for each that they need without
 _HUB_ATTEMPTS = 5
@@ -32,10 +35,6 @@ _CHOW_LIU_BINS = (256, 64, 16, 4)
 _DICTIONARY_SHARES = (1 / 4, 1 / 32)  # the second is a last resort
 _HEADER_BYTES_PER_COLUMN = 24
 _SEARCHING = "choosing the structure"
-
-
-def size_of(network: Network) -> int:
-    return sum(map(len, dump(network).values()))
 
 
 def family_cells(budget: int) -> int:
@@ -51,6 +50,7 @@ class Fitter:
     ) -> None:
         self._keys, self._small = keys, survey.rows <= FAMILY_CELLS
         self.sample: Rows = []
+        self.parts: Parts = {}  # of the last network that it gave
         self._survey, self._budget, self._progress = survey, budget, progress
         self._dictionaries = Dictionaries(db, survey.censuses)
         self._states: list[States] = []
@@ -70,8 +70,26 @@ class Fitter:
             return None
         return self._within_budget([Family(None, (), tuple(views))], limit)
 
-    def junction_tree(self, room: float) -> Network | None:
-        self._budget = int(self._budget * room)
+    def with_evidence(self, network: Network) -> Network:
+        """The last network that it gave, with cliques and a sample in the bytes that are left."""
+        survey, cells = self._survey, family_cells(self._budget)
+        table = (
+            [self.sample]
+            if survey.complete
+            else None
+            if survey.remote
+            else survey.read_again(self._states)
+        )
+        network, self.parts = add_evidence(
+            network, self.parts, self.sample, table, self._budget, cells, self._progress
+        )
+        return network
+
+    def reserve(self, share: float) -> None:
+        """Leave a share of the budget unused from now on."""
+        self._budget = int(self._budget * (1 - share))
+
+    def junction_tree(self) -> Network | None:
         for share in _DICTIONARY_SHARES:
             whole_keys = self._use_views(share)
             # With its keys in the hub, a join finds the very rows that match. That takes up to a
@@ -104,14 +122,15 @@ class Fitter:
         refiner = Refiner(joints, stakes, cap)
         fixed = sum(len(dump_column(c)) + _HEADER_BYTES_PER_COLUMN for c in self._columns)
         least = sum(stage.least for stage in refiner.stages(start))
-        if start and self._trials.size(hubs.plan(start)) > self._budget - fixed - least:
+        spare = (self._budget - fixed) * (_KEYED_TREE_SHARE if start else _TREE_SHARE)
+        if start and self._trials.size(hubs.plan(start)) > spare - least:
             return None
         # A join sees only as much of a column as lies beside the keys, so those come first.
-        reserved = 0 if start else _PARENT_ROOM * least / max(self._budget - fixed, 1)
+        reserved = 0 if start else _PARENT_ROOM * least / max(spare, 1)
         share = min(max(1 - reserved, _LEAST_HUB_SHARE), _MOST_HUB_SHARE)
         # The first plan nearly always fits. The last is the smallest that there is.
         for caution in (1, 0.9, 0.5, 0):
-            room = (self._budget - fixed) * caution
+            room = spare * caution
             hub = self._fit_hub(hubs, min(room * share, room - least))
             plan = self._fit_refinements(refiner, hub, room)
             if network := self._within_budget([planned.family for planned in plan]):
@@ -203,4 +222,5 @@ class Fitter:
             return None
         names = [column.name for column in self._columns]
         network = Network(self._survey.rows, self._columns, names, families, cells)
-        return network if size_of(network) <= self._budget else None
+        self.parts = dump(network)
+        return network if size_of(self.parts) <= self._budget else None

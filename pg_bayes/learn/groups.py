@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from pg_bayes.engine.factors import Codes
-from pg_bayes.learn.dependence import are_dependent, level_within
+from pg_bayes.learn.dependence import COARSE_BINS, are_dependent, level_within
 from pg_bayes.learn.joints import view_codes
 from pg_bayes.learn.survey import Rows
 from pg_bayes.model.column import Column
 from pg_bayes.model.network import View
-from pg_bayes.store.links import COARSE_BINS, MAX_BINS
+from pg_bayes.store.links import MAX_BINS
 
 _ROWS = 2**18
 _MAX_COLUMNS = 48

@@ -11,6 +11,7 @@ from pg_bayes.model.column import TIMES, Kind
 
 _SECOND = 1_000_000
 _CLOCK_UNITS = (_SECOND, 60 * _SECOND, 900 * _SECOND, 3600 * _SECOND)
+_FOR_HOURS = 4  # times the spans, as with none for each hour a day has no cycle
 
 
 class Histogram(NamedTuple):
@@ -62,9 +63,10 @@ class Histogram(NamedTuple):
         return self._merge(firsts, self.highs[np.append(firsts[1:], len(lows)) - 1])
 
     def _calendar_cuts(self, kind: Kind, limit: int) -> NDArray[np.bool_]:
-        for units in calendar(kind, self.lows):
+        for place, units in enumerate(calendar(kind, self.lows)):
             cut: NDArray[np.bool_] = units[1:] != units[:-1]
-            if cut.sum() < limit:
+            hours = kind is not Kind.DATE and place == len(_CLOCK_UNITS) - 1
+            if cut.sum() < limit * (_FOR_HOURS if hours else 1):
                 return cut
         cut &= cut.cumsum() % (cut.sum() // limit + 1) == 0  # every few years
         return cut

@@ -49,6 +49,7 @@ class Joints:
 
     def __init__(self, columns: list[Column], sample: Rows, rows: int) -> None:
         self.columns, self.rows = columns, rows
+        self._finest = [column.finest for column in columns]
         self.groups = [0] * len(columns)  # no family need hold columns of two groups
         self._size = min(len(sample[0]), max(_FEWEST_ROWS, _SAMPLE_CODES // len(columns)))
         picked = np.random.default_rng(0).choice(len(sample[0]), self._size, replace=False)
@@ -106,8 +107,10 @@ class Joints:
     def _number(self, levels: Levels) -> tuple[Codes, int]:
         name = frozenset(levels.items())
         if name not in self._numbered:
-            start = min(self._numbered, key=lambda old: _distance(old, levels), default=name)
-            if start == name or _distance(start, levels) > len(levels):
+            start = min(
+                self._numbered, key=lambda old: _distance(old, levels, self._finest), default=name
+            )
+            if start == name or _distance(start, levels, self._finest) > len(levels):
                 start, arrays, sizes = frozenset(), [], []
             else:
                 arrays, sizes = [self._numbered[start][0]], [self._numbered[start][1]]
@@ -127,8 +130,13 @@ def view_codes(columns: list[Column], rows: Rows, view: View) -> Codes:
     return bins.take(rows[view.column])
 
 
-def _distance(old: frozenset[tuple[int, int]], levels: Levels) -> float:
+def _distance(old: frozenset[tuple[int, int]], levels: Levels, finest: list[int]) -> float:
     """How many views must be added to `old` to give `levels`, if that can be done."""
-    if any(levels.get(column, -1) < level for column, level in old):
+    # A view of the calendar refines no other.
+    if any(
+        not level <= levels.get(column, -1) <= finest[column]
+        and (column, level) not in levels.items()
+        for column, level in old
+    ):
         return float("inf")
     return len(levels.items() - old)

@@ -17,7 +17,6 @@ from pg_bayes.model.packing import narrow
 from pg_bayes.store.database import Database
 
 _EXAMPLE_LENGTH = 64
-_RARE_SHARE = 2e-5  # a text this rare gets no state, unless all texts do
 
 
 @dataclass
@@ -154,7 +153,8 @@ class TextCensus(Census):
             ranked.sort(key=lambda item: (-item[1], item[0]))
         else:
             example = ranked[-1][0][:_EXAMPLE_LENGTH] if self.whole else example
-            rare = max(1, self.rows * _RARE_SHARE)
+            # The span's mean stands well enough for a text that has about the usual rows.
+            rare = 2 * np.median(list(self._counts.values())) if self.whole else 1
             ranked = [(text, n) for text, n in ranked[:limit] if n > rare and text != example]
             rest = self.rows - self.nulls - sum(count for _, count in ranked)
             zero = np.zeros(1)

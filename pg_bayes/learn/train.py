@@ -6,17 +6,22 @@ from typing import Any
 
 from pg_bayes.errors import InvalidInput
 from pg_bayes.learn.chow_liu import require_pomegranate
-from pg_bayes.learn.fit import Fitter, size_of
+from pg_bayes.learn.evidence import Parts, size_of
+from pg_bayes.learn.fit import Fitter
 from pg_bayes.learn.reading.attributes import choose_attributes, require_storage
 from pg_bayes.learn.reading.scan import Progress, Scan
 from pg_bayes.learn.reading.segments import Segment, find_segments
 from pg_bayes.learn.survey import Rows, Survey
-from pg_bayes.model.format import MAX_SIZE
+from pg_bayes.model.format import MAX_SIZE, dump
 from pg_bayes.model.network import Network
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
 
 DEFAULT_SIZE = 4 * 2**20
+_JOINS_SHARE = (
+    1 / 3
+)  # of the size of a table with keys, for its links and its sample of joined rows
+_NOTES = 64  # bytes
 STRUCTURES = ("junction-tree", "chow-liu")
 
 
@@ -26,6 +31,15 @@ class Options:
     max_size: int = DEFAULT_SIZE
     structure: str = "junction-tree"
     keys: tuple[str, ...] = ()  # the columns that joins compare
+
+    @property
+    def reserved(self) -> float:
+        """The share of the size that a model leaves to its joins, unless it is lossless."""
+        return _JOINS_SHARE * bool(self.keys)
+
+    @property
+    def budget(self) -> int:
+        return self.max_size - _NOTES
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Options":
@@ -42,18 +56,16 @@ class Options:
 @dataclass(frozen=True)
 class Learned:
     network: Network
+    parts: Parts  # the same, encoded
     left_out: dict[str, str]  # the reason for each column that the network lacks
     sample: Rows  # each column's states in a uniform sample: all rows, up to some millions
     segments: list[Segment]
 
 
-def learn(
-    db: Database, table: Table, options: Options, progress: Progress, room: float = 1.0
-) -> Learned:
+def learn(db: Database, table: Table, options: Options, progress: Progress) -> Learned:
     """Learn from the caller's REPEATABLE READ transaction, whose planner settings this changes.
 
     It must have search_path=pg_catalog, TimeZone=UTC, DateStyle=ISO and extra_float_digits=1.
-    Unless it holds the table exactly, the network takes only the share `room` of its size.
     """
     _check(table, options)
     segments = find_segments(db, table)
@@ -61,26 +73,27 @@ def learn(
         db, table, sum(s.rows for s in segments), options.columns, options.keys, options.max_size
     )
     scan = Scan(db, attributes, segments)
-    budget = options.max_size - min(3000, options.max_size // 50)  # the rest is for notes
+    budget = options.budget
     if not attributes:
         bare = Network(scan.rows, [], [], [], [])
-        network, sample = bare if size_of(bare) <= budget else None, []
+        parts, sample = dump(bare), []
+        network = bare if size_of(parts) <= budget else None
     else:
         keys = {n for n, attribute in enumerate(attributes) if attribute.name in options.keys}
         fitter = Fitter(db, Survey(scan, progress, budget), budget, progress, keys)
-        if not scan.rows:
-            network = fitter.exact()
-        elif options.structure == "chow-liu":
-            network = fitter.chow_liu()
-        else:
-            network = fitter.exact() or fitter.junction_tree(room)
-        sample = fitter.sample
+        chow_liu = options.structure == "chow-liu" and scan.rows
+        if not (network := None if chow_liu else fitter.exact()) and scan.rows:
+            fitter.reserve(options.reserved)
+            network = fitter.chow_liu() if chow_liu else fitter.junction_tree()
+            # The thesis's model is a baseline, and so stays as it is.
+            network = network if chow_liu else network and fitter.with_evidence(network)
+        parts, sample = fitter.parts, fitter.sample
     if network is None:
         raise InvalidInput(
             f"no model of {table.name} fits in {options.max_size:,} bytes",
             "Allow a larger size, or name fewer columns.",
         )
-    return Learned(network, left_out, sample, scan.segments)
+    return Learned(network, parts, left_out, sample, scan.segments)
 
 
 def _check(table: Table, options: Options) -> None:

@@ -7,6 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pg_bayes.engine.memo import Memo
+from pg_bayes.model.packing import damaged, require
+
 
 class Kind(StrEnum):
     """The families of types that a model takes. A domain has the kind of its base type."""
@@ -27,6 +30,9 @@ class Kind(StrEnum):
 NUMBERS = frozenset({Kind.INTEGER, Kind.REAL, Kind.DOUBLE, Kind.NUMERIC})
 TIMES = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
 ORDERED = NUMBERS | TIMES
+
+# The views of a time that follow the calendar, in UTC. Stored models number them in this order.
+CALENDAR = ("hour of day", "weekday", "hour of week", "day", "month")
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,8 @@ class Column:
     (1.0 and 1.00) are different states. Ordered kinds are sorted as PostgreSQL sorts them.
 
     `cuts` are ever finer views of the states, each given as the first state of every bin and each
-    containing the one before. Level `len(cuts)` is the states themselves.
+    containing the one before. Level `len(cuts)` is the states themselves. The levels after it
+    are a time's `CALENDAR`.
     """
 
     name: str
@@ -74,9 +81,45 @@ class Column:
 
     def bins(self, level: int) -> int:
         """The number of bins at a level."""
+        if level > self.finest:
+            return int(self._calendar[level].max(initial=0)) + 1
         return self.size if level == self.finest else len(self.cuts[level])
 
     def coarsen(self, level: int, to: int) -> NDArray[np.intp]:
         """For each bin of `level`, the bin of the coarser level `to` that holds it."""
+        if to > self.finest:
+            return self._calendar[to]
         firsts = np.arange(self.size) if level == self.finest else self.cuts[level]
         return firsts if to == self.finest else np.searchsorted(self.cuts[to], firsts, "right") - 1
+
+    def calendar_level(self, unit: str) -> int:
+        return self.finest + 1 + CALENDAR.index(unit)
+
+    def view_name(self, level: int) -> str:
+        """The column's name, with the unit or the bins of any view but the finest."""
+        if level > self.finest:
+            return f"{self.name}_{CALENDAR[level - self.finest - 1].replace(' ', '_')}"
+        return self.name + ("" if level == self.finest else f"_{self.bins(level)}")
+
+    @cached_property
+    def _calendar(self) -> Memo[int, NDArray[np.intp]]:
+        return Memo(self._calendar_bins)
+
+    def _calendar_bins(self, level: int) -> NDArray[np.intp]:
+        """By each state's lowest value. Times that numpy cannot read share a bin."""
+        require(self.kind in TIMES, "view")
+        try:
+            moments = np.array(
+                [v[:13] if is_plain_time(v) else "NaT" for v in self.values], "M8[h]"
+            )
+        except ValueError:
+            raise damaged("value") from None
+        hours, months = moments.astype(np.int64), moments.astype("M8[M]").astype(np.int64)
+        units = hours % 24, hours // 24 % 7, hours % 168, hours // 24, months
+        numbers = np.where(np.isnat(moments), 2**40, units[level - self.finest - 1])
+        return np.unique(np.append(numbers, 2**41)[: self.size], return_inverse=True)[1]
+
+
+def is_plain_time(text: str) -> bool:
+    """Whether a time's ISO text has a year from 1 to 9999."""
+    return text[4:5] == "-" and text[:4].isdigit() and not text.endswith("BC")

@@ -1,4 +1,4 @@
-"""A network as named parts of bytes: a header, and one part for each column and each family.
+"""A network as named parts of bytes: a header, its columns, families and cliques, and its sample.
 
 A table's owner can store any bytes, and other roles' backends load them. So loading checks all
 that it decodes, and as a connection's first answer must be quick, it decodes only on first use.
@@ -7,22 +7,27 @@ that it decodes, and as a connection's first answer must be quick, it decodes on
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pg_bayes.errors import DamagedModel
-from pg_bayes.model.column import NUMBERS, ORDERED, Column, Kind, Spans
+from pg_bayes.model.column import CALENDAR, NUMBERS, ORDERED, Column, Kind, Spans
+from pg_bayes.model.design import Design
 from pg_bayes.model.lazy import LazyList
-from pg_bayes.model.network import Cells, Family, Network, View
+from pg_bayes.model.network import Cells, Clique, Family, Network, Sample, View, clique_families
 from pg_bayes.model.packing import Reader, Writer, damaged, require
-from pg_bayes.model.trie import read_cells, write_cells
+from pg_bayes.model.trie import MAX_CELLS, read_cells, write_cells
 
-VERSION = 1
+VERSION = 2  # format 1 has no cliques and no sample
 MAX_SIZE = 2**28
 MAX_VALUES = 2**20
+MAX_CLIQUES = 64
 MAX_DEPTH = 24  # of the tree of families; decoding and answering both recurse along it
+
+SAMPLE_PART = "sample"
 
 _MAGIC = b"pgbn"
 _MAX_COLUMNS = 1600
@@ -43,12 +48,15 @@ _SPELLINGS = {
 }
 
 
-def dump(network: Network) -> dict[str, bytes]:
-    """Encode a network. Its size is the sum of the parts' lengths."""
-    parts = {column_part(n): dump_column(column) for n, column in enumerate(network.columns)}
-    parts |= {
-        family_part(n): write_cells(network.contexts, n) for n in range(len(network.families))
-    }
+def dump(network: Network, known: Mapping[str, bytes] | None = None) -> dict[str, bytes]:
+    """Encode a network, but for the parts already `known`. Its size is the sum of their lengths."""
+    makers = {column_part(n): partial(dump_column, c) for n, c in enumerate(network.columns)}
+    for number in range(len(network.families)):
+        makers[family_part(number)] = partial(write_cells, network.contexts, number)
+    makers |= {clique_part(n): partial(dump_clique, c) for n, c in enumerate(network.cliques)}
+    if network.sample:
+        makers[SAMPLE_PART] = partial(dump_sample, network.sample)
+    parts = {name: (known or {}).get(name) or make() for name, make in makers.items()}
     return seal(_dump_header(network), parts)
 
 
@@ -57,12 +65,12 @@ def load(parts: Mapping[str, bytes]) -> Network:
     parts = dict(parts)
     sealed = parts.pop("header", b"")
     require(sealed.startswith(_MAGIC) and len(sealed) > 9, "header")
-    if sealed[4] != VERSION:
+    if not 1 <= sealed[4] <= VERSION:
         raise DamagedModel(
-            f"the stored model has format {sealed[4]}, and this pg_bayes reads format {VERSION}",
+            f"the stored model has format {sealed[4]}, and this pg_bayes reads up to {VERSION}",
             "Train the table again.",
         )
-    require(seal(sealed[9:], parts)["header"] == sealed, "checksum")
+    require(seal(sealed[9:], parts)["header"][5:] == sealed[5:], "checksum")
     source = Reader(sealed[9:])
     rows, names = source.number(2**53), source.texts(_MAX_COLUMNS)
     require(len(set(names)) == len(names), "column name")
@@ -71,7 +79,11 @@ def load(parts: Mapping[str, bytes]) -> Network:
     families = [_load_family(outline, finest) for _ in range(outline.number(_MAX_FAMILIES))]
     _check_tree(families, finest)
     expected = {*map(column_part, range(len(names))), *map(family_part, range(len(families)))}
-    require(parts.keys() == expected, "list of parts")
+    cliques = range(sum(name.startswith("clique") for name in parts))
+    require(len(cliques) <= MAX_CLIQUES, "list of parts")
+    require(
+        parts.keys() - {SAMPLE_PART} == expected.union(map(clique_part, cliques)), "list of parts"
+    )
 
     def column(number: int) -> Column:
         found = _load_column(names[number], finest[number], parts[column_part(number)])
@@ -84,6 +96,10 @@ def load(parts: Mapping[str, bytes]) -> Network:
     columns = LazyList(len(names), column)
     notes = _load_notes(source)
     network = Network(rows, columns, names, families, LazyList(len(families), cells), notes)
+    network.lengths = LazyList(len(families), lambda number: _length(parts[family_part(number)]))
+    network.cliques = [_load_clique(network, finest, parts[clique_part(n)]) for n in cliques]
+    if SAMPLE_PART in parts:
+        network.samples = LazyList(1, lambda _: _load_sample(network, parts[SAMPLE_PART]))
     return network
 
 
@@ -93,6 +109,10 @@ def column_part(number: int) -> str:
 
 def family_part(number: int) -> str:
     return f"family {number}"
+
+
+def clique_part(number: int) -> str:
+    return f"clique {number}"
 
 
 def seal(header: bytes, parts: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -118,6 +138,60 @@ def dump_column(column: Column) -> bytes:
         out.ascending(np.searchsorted(finer, cuts))
         finer = cuts
     return bytes(out.data)
+
+
+def dump_clique(clique: Clique) -> bytes:
+    out = Writer()
+    out.number(len(clique.levels), *[number for view in clique.levels.items() for number in view])
+    _write_binned(out, clique.network)
+    return bytes(out.data)
+
+
+def dump_sample(sample: Sample) -> bytes:
+    out = Writer()
+    sample.design.write(out)
+    out.number(sample.network.rows)
+    _write_binned(out, sample.network)
+    return bytes(out.data)
+
+
+def _write_binned(out: Writer, network: Network) -> None:
+    out.number(len(network.families[0].own), *network.families[-1].levels)
+    for number in range(len(network.families)):
+        out.block(write_cells(network.contexts, number))
+
+
+def _read_binned(source: Reader, network: Network, columns: Collection[int]) -> Network:
+    """Give a binned network its families, which must be of just these columns."""
+    first = source.number(len(columns))
+    order = [source.number(len(network.names)) for _ in columns]
+    require(first > 0 and sorted(order) == sorted(columns), "clique")
+    network.families = clique_families(order, first)
+    blocks = [bytes(source.block()) for _ in network.families]
+    network.cells = LazyList(len(blocks), lambda n: read_cells(network.contexts, n, blocks[n]))
+    network.lengths = list(map(_length, blocks))
+    return network
+
+
+def _load_clique(network: Network, finest: list[int], data: bytes) -> Clique:
+    source, levels = Reader(data), {}
+    for _ in range(source.number(len(finest))):
+        column = source.number(len(finest) - 1)
+        levels[column] = source.number(finest[column] + len(CALENDAR))
+    return Clique(levels, _read_binned(source, network.binned(levels), levels))
+
+
+def _load_sample(network: Network, data: bytes) -> Sample:
+    source, drawn = Reader(data), network.binned({})
+    design = Design.read(source, len(network.names), lambda column: network.columns[column].size)
+    drawn.rows = source.number(network.rows)
+    _read_binned(source, drawn, range(len(network.names)))
+    require(len(drawn.families) == 1, "sample")
+    return Sample(design, drawn)
+
+
+def _length(family: bytes) -> int:
+    return Reader(family).number(MAX_CELLS)
 
 
 def _load_column(name: str, finest: int, data: bytes) -> Column:

@@ -52,7 +52,6 @@ class Inference:
                 self._neighbours[family.parent].append(number)
         self._fixed = Memo(self._fixed_node, limit=64)
         self._holders = Memo(self._find_holders)
-        self._known = Memo(self._knows, limit=1024)
         self._subtrees = Memo(self._subtree, limit=1024)
 
     def tally(
@@ -90,15 +89,9 @@ class Inference:
         )
         return float(kept) / max(self.network.rows, 1)
 
-    def knows_each_row(self, columns: frozenset[int]) -> bool:
-        """Whether one family holds these columns with all their values, so answers are exact."""
-        return self._known[columns]
-
-    def _knows(self, columns: frozenset[int]) -> bool:
-        whole = not any(self.network.columns[column].spans for column in columns)
-        return not columns or (
-            whole and bool(frozenset.intersection(*map(self._holders.__getitem__, columns)))
-        )
+    def holds(self, columns: frozenset[int]) -> bool:
+        """Whether one family has the true counts of these columns' states."""
+        return not columns or bool(frozenset.intersection(*map(self.holders, columns)))
 
     def _plan(self, shape: Shape) -> Node | SlabPlan:
         columns = shape.columns
@@ -135,13 +128,7 @@ class Inference:
         anchors = large.codes[ANCHOR]
         if own.sizes[~family] * column.size > slab.MAX_CELLS or (anchors[1:] < anchors[:-1]).any():
             return None
-        level = dict(self.network.families[family].given).get(number)
-        bins = (
-            np.zeros(column.size, np.intp)
-            if level is None
-            else column.coarsen(column.finest, level)
-        )
-        return ExpectedSlab((first, large, ANCHOR, number), own, ~family, bins)
+        return ExpectedSlab((first, large, ANCHOR, number), own, ~family)
 
     def tree_plan(self, shape: Shape) -> Node:
         """The plan that serves any shape."""
@@ -242,6 +229,12 @@ class Inference:
         return frozenset(
             f for f, levels in enumerate(self.relations.levels) if levels.get(column) == finest
         )
+
+
+def flat_plan(relation: Relation, shape: Shape) -> Node:
+    """The plan over one relation that has all of a shape's columns."""
+    selected, keyed = sorted(shape.selected), list(range(len(shape.keyed)))
+    return Node(relation, None, (), selected, selected, sorted(shape.measured), keyed)
 
 
 def _no_codes(index: int) -> Codes:

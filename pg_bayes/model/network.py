@@ -1,7 +1,7 @@
 """A table's Bayesian network: a junction tree of families that store only the cells that occur."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values, combine, representatives
 from pg_bayes.model.column import Column
+from pg_bayes.model.design import Design
 from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.packing import narrow
 
@@ -61,6 +62,28 @@ class Network:
     families: list[Family]
     cells: Sequence[Cells]  # one for each family; may decode on first use
     notes: dict[str, Any] = field(default_factory=dict)  # plain data, stored as JSON
+    cliques: list["Clique"] = field(default_factory=list)  # beside those of the tree
+    samples: Sequence["Sample"] = ()  # one at most; may decode on first use
+    lengths: Sequence[int] = ()  # each family's number of cells, if known without decoding them
+
+    @property
+    def sample(self) -> "Sample | None":
+        return self.samples[0] if self.samples else None
+
+    def length(self, family: int) -> int:
+        return self.lengths[family] if self.lengths else len(self.cells[family].counts)
+
+    def binned(self, levels: dict[int, int]) -> "Network":
+        """A network of no families yet, whose columns' states are the bins of some views."""
+
+        def column(number: int) -> Column:
+            whole = self.columns[number]
+            if levels.get(number, whole.finest) == whole.finest:
+                return replace(whole, cuts=[])
+            level = levels[number]
+            return Column(whole.view_name(level), whole.kind, [""] * whole.bins(level), False)
+
+        return Network(self.rows, LazyList(len(self.names), column), self.names, [], [])
 
     @cached_property
     def exact(self) -> bool:
@@ -70,6 +93,28 @@ class Network:
     @cached_property
     def contexts(self) -> "Contexts":
         return Contexts(self)
+
+
+class Clique(NamedTuple):
+    """The true counts of some views. Its network is `binned`, and its last family has all."""
+
+    levels: dict[int, int]
+    network: Network
+
+
+class Sample(NamedTuple):
+    """Rows of the table, drawn at random. Their network is `binned`, and is one family."""
+
+    design: Design
+    network: Network
+
+
+def clique_families(columns: Sequence[int], first: int) -> list[Family]:
+    """For a binned network: a family of the `first` few columns, and one of the rest."""
+    views = tuple(View(column, 0) for column in columns)
+    if not 0 < first < len(views):
+        return [Family(None, (), views)]
+    return [Family(None, (), views[:first]), Family(0, views[:first], views[first:])]
 
 
 class Contexts:

@@ -43,7 +43,7 @@ class Relations(Memo[int, Relation]):
 
     def cells(self, family: int) -> int:
         """How many cells a family has."""
-        return len(self.network.cells[family].counts)
+        return self.network.length(family)
 
     def _relation(self, number: int) -> Relation:
         family, cells = self.network.families[number], self.network.cells[number]

@@ -45,7 +45,8 @@ class Restriction:
             and allowed[column].shares is None
         }
         plan = self._plans[shape._replace(selected=shape.selected - idle)]
-        return plan.tally(allowed, keys, measures, limit)
+        exact = self._inference.holds(shape.columns)
+        return plan.tally(allowed, keys, measures, limit)._replace(exact=exact)
 
     def _plan(self, shape: Shape) -> Node:
         families = self._inference.families(shape.columns | self._compared)
@@ -72,11 +73,8 @@ class Restriction:
             found = compared_join(factors, self._comparisons, names, output, MAX_CELLS)
         except TooLarge:
             return None
-        rows, squares = found.values
         codes = dict(zip(kept, found.codes, strict=True)).__getitem__
-        if len(core) == 1:
-            return Relation(rows, self._sizes, codes)
-        return Relation(rows * rows / squares, self._sizes, codes, squares / rows)
+        return Relation(found.values[0], self._sizes, codes)
 
     def _size(self, index: int) -> int:
         return self._inference.relations[min(self._inference.holders(index))].sizes[index]

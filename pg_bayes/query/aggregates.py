@@ -6,132 +6,104 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine.tree import Measure
-from pg_bayes.errors import Unanswerable
 from pg_bayes.model.inference import Shape
-from pg_bayes.query import distributions, linear
-from pg_bayes.query.estimates import HALF_A_ROW, Estimate, Pick
+from pg_bayes.query import distributions, linear, values
+from pg_bayes.query.estimates import Bounded, Demand, Estimate, Pick
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.language.question import LINEAR, SPREADS, Aggregate, Question
+from pg_bayes.query.language.syntax import Expr
 from pg_bayes.query.states.clipping import clipped
 from pg_bayes.query.states.filters import alternatives
 from pg_bayes.query.states.model import Model
-from pg_bayes.query.states.relating import argument_relates, question_relates
-from pg_bayes.query.witness import Testimony
+from pg_bayes.query.states.polynomials import ALWAYS
 
-_COUNT_ALL = (Aggregate("count"),)
+_MEASURES_AT_ONCE = 4  # so that memory does not follow the number of aggregates
+_BYTES_PER_VALUE = 256  # with its bounds, as numbers and as text
 
 
 class Grouping(NamedTuple):
-    """The groups by some of a question's keys, and each aggregate in them."""
+    """The groups by some of a question's keys, their rows, and each aggregate in them."""
 
     keys: Sequence[int]
     groups: Groups
+    sizes: Bounded
     aggregates: list[Estimate | Pick]
 
 
-def estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
-    """Work out the aggregates, and hold them to a sample if the model has need of one."""
-    model = clipped(model, question)
-    if not (witness := model.witness(question) if bounded else None):
-        return _estimate(model, question, keys, bounded)
-    found, seen = (_estimate(m, question, keys, True) for m in (witness.checked, witness.sample))
-    testimony = Testimony(found.groups, seen.groups, witness.weight)
-    found.groups.sizes = testimony.sizes
-    for number, (own, other) in enumerate(zip(found.aggregates, seen.aggregates, strict=True)):
-        assert isinstance(own, Estimate) and isinstance(other, Estimate)
-        averages = question.aggregates[number].function == "avg"
-        found.aggregates[number] = testimony.widen(own, other, averages)
-    return found
+class _Batch(NamedTuple):
+    """Aggregates over the same rows and columns, which share a contraction."""
+
+    condition: Expr | None
+    measures: list[Measure]
+    members: list[tuple[int, linear.Expansion]]
 
 
-def _estimate(model: Model, question: Question, keys: Sequence[int], bounded: bool) -> Grouping:
-    """Aggregates over the same columns share a contraction."""
-    expansions = [linear.expand(model, aggregate) for aggregate in question.aggregates]
-    batches: dict[frozenset[int], list[Measure]] = {}
-    for expansion in expansions:
-        if expansion and expansion.columns:
-            batch = batches.setdefault(expansion.columns, [])
-            batch += expansion.measures
-            if bounded and expansion.squares and not _knows_each_row(model, question, expansion):
-                batch += expansion.squares
-    measures = [list(dict.fromkeys(batch)) for batch in batches.values()] or [[]]
-    groups = Groups(model, question.where, [question.keys[k] for k in keys], measures[0], bounded)
-    tallies = {
-        columns: groups.collect(measures=own) if number else groups.parcels
-        for number, (columns, own) in enumerate(zip(batches, measures, strict=False))
-    }
-    results: list[Estimate | Pick] = []
-    for aggregate, expansion in zip(question.aggregates, expansions, strict=True):
-        if not expansion:
-            results.append(_by_value(groups, aggregate))
-            continue
-        parcels = tallies.get(expansion.columns, groups.parcels)
-        # Over a whole table, each column's own total is known however they are tied.
-        marginal = not (question.where or keys) and all(
-            len(measure.vectors) == 1 for measure in expansion.measures
+def estimate(model: Model, question: Question, keys: Sequence[int], demand: Demand) -> Grouping:
+    """Work out the aggregates, exactly where a clique holds them and else from the evidence."""
+    model, aggregates = clipped(model, question), question.aggregates
+    batches = _batches(model, aggregates)
+    first = next((batch for batch in batches if not batch.condition), None)
+    measures = first.measures if first else ()
+    groups = Groups(model, question.where, [question.keys[k] for k in keys], measures)
+    model.hold(_BYTES_PER_VALUE * groups.count * len(aggregates))
+    asked = linear.Asked(groups, demand, max(len(aggregates), 1))
+    results: dict[int, Estimate | Pick] = {}
+    sizes = None if keys and not groups.parcels.certain else Bounded.exactly(groups.rows)
+    for batch in batches:
+        parcels = (
+            groups.parcels
+            if batch is first
+            else groups.collect(batch.condition, (), batch.measures)
         )
-        if len(expansion.columns) > 1 and not marginal and argument_relates(model, aggregate):
-            parcels = groups.doubting(parcels, aggregate.condition, aggregate.argument)
-        results.append(linear.from_expansion(groups, parcels, aggregate.function, expansion))
-    return Grouping(keys, groups, results)
+        for number, expansion in batch.members:
+            results[number] = found = linear.from_expansion(
+                asked, parcels, aggregates[number], expansion
+            )
+            if not batch.condition and expansion.present is ALWAYS and not (sizes and sizes.exact):
+                sizes = found.taken or found.numbers
+    if not sizes:
+        parcels = groups.collect() if first and first.measures else groups.parcels
+        sizes = linear.from_expansion(asked, parcels, Aggregate("count"), linear.EVERY_ROW).numbers
+    every = [
+        results.get(n) or _by_value(asked, aggregate) for n, aggregate in enumerate(aggregates)
+    ]
+    return Grouping(keys, groups, sizes, every)
 
 
-def total(model: Model, question: Question, limit: float = np.inf) -> float | None:
-    """The one aggregate of a question without keys, and no bounds.
-
-    One that relates columns or tables may be no more than a guess, so its error is held to `limit`.
-    """
-    if question.aggregates == _COUNT_ALL and not (limit < np.inf and _guesses(model, question)):
-        parts = alternatives(model, question.where)
-        # The commonest call needs no more than this.
-        if (
-            len(parts) == 1
-            and not parts[0].joint
-            and all(a.shares is None for a in parts[0].allowed.values())
-        ):
-            shape = Shape(frozenset(parts[0].allowed), (), frozenset())
-            return round(float(np.add.reduce(model.tally(shape, parts[0].allowed, (), ()).rows)))
-    checked = limit < np.inf and (question_relates(model, question) or _guesses(model, question))
-    with np.errstate(all="ignore"):
-        (result,) = estimate(model, question, (), bounded=checked).aggregates
-    assert isinstance(result, Estimate)
-    if checked:
-        _require_within(result, limit)
-    if result.taken and result.taken.values[0] < HALF_A_ROW:
-        return None
-    value = float(result.numbers.values[0])
-    return value if result.scale is None else round(value, result.scale)
+def count_rows(model: Model, where: Expr | None) -> tuple[float, bool]:
+    """The network's count of the rows that meet a filter, and whether it is exact."""
+    parts = alternatives(model, where)
+    # The commonest filter needs no more than this.
+    if len(parts) == 1 and not parts[0].joint:
+        allowed = parts[0].allowed
+        tally = model.tally(Shape(frozenset(allowed), (), frozenset()), allowed, (), ())
+        whole = all(part.shares is None for part in allowed.values())
+        return float(np.add.reduce(tally.rows)), tally.exact and whole
+    groups = Groups(clipped(model, Question(where, (), ((),), ())), where, (), ())
+    return float(groups.rows[0]), groups.parcels.certain
 
 
-def _guesses(model: Model, question: Question) -> bool:
-    """Whether it joins tables whose models may lack what ties them together."""
-    return len(model.members) > 1 and not model.knows_each_row(
-        frozenset(model.domains[name].number for name in question.columns())
-    )
+def _batches(model: Model, aggregates: Sequence[Aggregate]) -> list[_Batch]:
+    batches: dict[tuple[Expr | None, frozenset[int]], list[_Batch]] = {}
+    for number, aggregate in enumerate(aggregates):
+        if expansion := linear.expand(model, aggregate):
+            alike = batches.setdefault((aggregate.condition, expansion.columns), [])
+            if not alike or len(alike[-1].measures) >= _MEASURES_AT_ONCE:
+                alike.append(_Batch(aggregate.condition, [], []))
+            _, measures, members = alike[-1]
+            measures += [measure for measure in expansion.measures if measure not in measures]
+            members.append((number, expansion))
+    # A count by itself may be exact, where it would not be beside a measure.
+    return sorted((b for alike in batches.values() for b in alike), key=lambda b: bool(b.measures))
 
 
-def _require_within(result: Estimate, limit: float) -> None:
-    value, low, high = (float(side[0]) for side in result.numbers)
-    if max(value - low, high - value) > limit * abs(value):
-        raise Unanswerable(
-            "the model knows too little of how these columns relate within a row:"
-            f" the answer may be anywhere from {low:.6g} to {high:.6g}",
-            "Use bn_aqp(), train with a larger --max-size, or raise pg_bayes.max_error.",
-        )
-
-
-def _knows_each_row(model: Model, question: Question, expansion: linear.Expansion) -> bool:
-    names = question._replace(aggregates=()).columns()
-    return model.knows_each_row(
-        expansion.columns.union([model.domains[name].number for name in names])
-    )
-
-
-def _by_value(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:
+def _by_value(asked: linear.Asked, aggregate: Aggregate) -> Estimate | Pick:
     if aggregate.distinct:
-        return distributions.distinct(groups, aggregate)
+        return distributions.distinct(asked, aggregate)
+    if aggregate.function == "count":
+        return linear.counted(asked, aggregate)
     if aggregate.function in LINEAR:
-        return linear.from_values(groups, aggregate)
+        return values.summed_values(asked, aggregate)
     if aggregate.function in SPREADS:
-        return distributions.spread(groups, aggregate)
-    return distributions.ranked(groups, aggregate)
+        return values.spread(asked, aggregate)
+    return distributions.ranked(asked, aggregate)

@@ -1,4 +1,4 @@
-"""Aggregates that need each group's whole distribution: spread, extremes, percentiles, distinct."""
+"""Aggregates that need each group's values in order: extremes, percentiles, distinct counts."""
 
 from typing import NamedTuple
 
@@ -7,73 +7,35 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project
 from pg_bayes.engine.tree import Key
 from pg_bayes.errors import Unanswerable
-from pg_bayes.query import linear
-from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick, Texts
-from pg_bayes.query.grouper import Grouper
+from pg_bayes.query.bounds.confidence import critical_value, half_widths
+from pg_bayes.query.bounds.evidence import TAKEN, Observed, gather
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Demand, Estimate, Pick, Texts
+from pg_bayes.query.grouper import Grouper, find
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.language.question import Aggregate
 from pg_bayes.query.language.syntax import Expr, both, columns
-from pg_bayes.query.parcels import Parcels
+from pg_bayes.query.linear import Asked, is_known
 from pg_bayes.query.states.domain import Domain
-from pg_bayes.query.states.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC, require_number
+from pg_bayes.query.states.polynomials import FLOAT8, INT8, require_number
 from pg_bayes.store.database import array
 
 
-def spread(groups: Groups, aggregate: Aggregate) -> Estimate:
-    """A variance or a standard deviation."""
-    parcels, (present, value, square, _), number = linear.evaluate(groups, aggregate)
-    assert present is not None and value is not None
-    within = None if square is None else np.maximum(square - value * value, 0)
-    unit = 10.0 ** min(number.scale or 0, 15)
-    if number.scale is not None and within is None:
-        # Whole numbers of the smallest unit subtract without error.
-        value = np.rint(value * unit)
-        if np.abs(value[np.isfinite(value)]).max(initial=0) >= 1e11:
-            raise Unanswerable(f"this {aggregate.function}() needs more digits than a model keeps")
-    else:
-        unit = 1.0
-    taken, group = groups.counted(parcels, present), groups.of(parcels)
-    rows, weights = np.maximum(taken.values, 1e-300), parcels.rows * present
-    between = ((value - (groups.total(parcels, weights * value) / rows).take(group)) / unit) ** 2
-    squares = between if within is None else between + within
-    totals = groups.total(parcels, weights * squares)
-    noise = np.zeros(len(weights)) if within is None else within * (4 * between + 2 * within)
-    if parcels.chances is not None:
-        noise += (1 - parcels.chances) * (squares - (totals / rows).take(group)) ** 2
-    noise, slack = groups.total(parcels, weights * noise), groups.slack(parcels)
-    widths = groups.model.widths("spread", parcels.sources, noise, rows)
-    if slack is not None:
-        widths = widths + np.where(slack > rows / 8, np.inf, 4 * slack * totals / rows)
-    if not aggregate.function.endswith("_pop"):
-        taken = (
-            Bounded.around(taken.values - 1, None)
-            if taken.exact
-            else Bounded(*(s - 1 for s in taken))
-        )
-        rows = np.maximum(rows - 1, HALF_A_ROW)
-    root = np.sqrt if aggregate.function.startswith("stddev") else np.asarray
-    numbers = Bounded.around(root(totals / rows), None)
-    if (widths > 0).any():
-        numbers = Bounded(*map(root, Bounded.around(totals / rows, widths / rows, 0)))
-    return Estimate(numbers, taken, FLOAT8 if number.type in (FLOAT4, FLOAT8) else NUMERIC)
-
-
-def distinct(groups: Groups, aggregate: Aggregate) -> Estimate:
-    """COUNT(DISTINCT): no fewer than the values sure to occur, no more than those that can."""
-    ladder = _Ladder(groups, aggregate)
+def distinct(asked: Asked, aggregate: Aggregate) -> Estimate:
+    """COUNT(DISTINCT): no fewer than the values that were seen, no more than those that can be."""
+    ladder = _Ladder(asked, aggregate)
     for domain in ladder.domains:
         if ladder.spanned:
             domain.require_whole("COUNT(DISTINCT)")
-    sure = ladder.sure
-    chances = np.where(sure, 1, 1 - np.exp(-ladder.rows))
-    sides = np.array([chances, sure, np.ones(len(sure))], np.float64)
-    numbers = Bounded(*add_up(ladder.groups, sides, groups.count))
-    return Estimate(Bounded.around(numbers.values, None) if sure.all() else numbers, None, INT8, 0)
+    chances = np.where(ladder.sure, 1, 1 - np.exp(-ladder.rows))
+    sides = np.array([chances * ladder.possible, ladder.sure, ladder.possible], np.float64)
+    return Estimate(
+        Bounded.within(*add_up(ladder.groups, sides, asked.groups.count)), None, INT8, 0
+    )
 
 
-def ranked(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:
+def ranked(asked: Asked, aggregate: Aggregate) -> Estimate | Pick:
     """MIN, MAX or a percentile."""
-    ladder = _Ladder(groups, aggregate)
+    ladder, groups = _Ladder(asked, aggregate), asked.groups
     if not len(ladder.rows):
         none = np.zeros(groups.count, np.intp)
         places = _Places(none, none, none, none, np.zeros(groups.count))
@@ -86,7 +48,9 @@ def ranked(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:
     value, following, low, high = (ladder.size - 1 - c if ladder.reverse else c for c in classes)
     low, high = (high, low) if ladder.reverse else (low, high)
     exact = bool((places.low == places.high).all()) if not aggregate.fraction else ladder.certain
-    whole_table = not groups.groupers and not groups.where and not aggregate.condition
+    whole_table = not (
+        groups.groupers or groups.where or aggregate.condition or groups.model.members
+    )
     tops = [ladder.reverse, False, True]
     if whole_table and not aggregate.fraction:
         tops = [ladder.reverse] * 3  # the ends of the column itself are stored
@@ -102,7 +66,7 @@ def ranked(groups: Groups, aggregate: Aggregate) -> Estimate | Pick:
             (v + ladder.floats(c, True)) / 2 for v, c in ((start, value), (end, following))
         )
     values = np.where(value == following, start, start + (end - start) * places.between)
-    numbers = Bounded.around(values, None)
+    numbers = Bounded.exactly(values)
     if not exact:
         lows, highs = ladder.floats(low, False), ladder.floats(high, True)
         numbers = Bounded(values, np.minimum(lows, values), np.maximum(highs, values))
@@ -122,66 +86,111 @@ class _Places(NamedTuple):
 class _Ladder:
     """Each group's rows by the argument's value, in order: a step for each value that can occur."""
 
-    def __init__(self, groups: Groups, aggregate: Aggregate) -> None:
+    def __init__(self, asked: Asked, aggregate: Aggregate) -> None:
         if not (expr := aggregate.argument) or not columns(expr):
             raise Unanswerable(f"models do not cover this {aggregate.function}() of a constant")
-        self._groups, self.expr = groups, expr
+        self._asked, self._groups, self.expr = asked, asked.groups, expr
         self.reverse = aggregate.function == "max" or aggregate.descending
-        known = Expr("not", "", (Expr("is", "NULL", (expr,)),))
-        self._parcels, classes = self._collect(both(aggregate.condition, known))
-        parcels = self._parcels
-        self.taken = groups.counted(parcels)
-        classes = self.size - 1 - classes if self.reverse else classes
-        nothing = np.zeros(len(parcels.rows))
-        unsure = nothing if parcels.chances is None else 1 - parcels.chances
-        doubts = nothing if parcels.doubts is None else parcels.doubts
-        values = np.array(
-            [
-                parcels.rows,
-                parcels.rows * unsure,
-                parcels.rows * doubts,
-                (unsure + doubts == 0) * parcels.rows,
-            ]
+        groups, condition, keys = (
+            asked.groups,
+            both(aggregate.condition, is_known(expr)),
+            self._keys(),
         )
+        parcels = groups.collect(condition, keys)
+        classes = self._classify(parcels.codes)
         sizes = groups.count, self.size
-        steps = project(Sparse((0, 1), sizes, [groups.of(parcels), classes], values), (0, 1))
-        self.groups, self.classes = steps.codes
-        self.rows, self.noise, self.slack, known = steps.values
-        # However many rows are expected, a missing dependence may mean that there are none.
-        self.sure = known > 0
-        self.certain = self.taken.exact
+        steps = project(Sparse((0, 1), sizes, [groups.of(parcels), classes], parcels.rows), (0, 1))
+        (self.groups, self.classes), self.rows = steps.codes, steps.values
         self._starts = self.groups.searchsorted(np.arange(groups.count))
         self._lasts = np.maximum(self.groups.searchsorted(np.arange(groups.count), "right") - 1, 0)
+        self._expected = groups.total(parcels, parcels.rows)
+        self.taken, self.certain = Bounded.exactly(self._expected), parcels.certain
+        self.sure = self.possible = np.ones(steps.cells, np.bool_)
+        if self.certain:
+            return
+        self._evidence = evidence = gather(groups, condition, parcels, keys=keys)
+        self.taken = asked.totals(evidence, self._expected).taken
+        self.sure = ~self.sure
+        for seen in filter(None, evidence[:2]):
+            self.sure = self.sure | (self._by_step(seen, seen.quantities[TAKEN].lows) > 0)
+        if evidence.sample and (sample := groups.model.sample()) and len(keys) == 1:
+            # A value whose rows are all in the sample occurs only where the sample has it.
+            unturned = self.size - 1 - self.classes if self.reverse else self.classes
+            missable = sample.most_excess(keys, [unturned], steps.cells) > 0
+            there = self._by_step(evidence.sample, evidence.sample.quantities[TAKEN].highs) > 0
+            self.possible = there | (missable & (evidence.excess.take(self.groups) > 0))
 
     def first(self) -> _Places:
         """The first step that has a row."""
-        likely = self._reaching(np.minimum(HALF_A_ROW, self.taken.values))
-        found = np.append(self.sure.nonzero()[0], len(self.sure))
-        latest = np.minimum(found.take(found.searchsorted(self._starts)), self._lasts)
-        earliest = np.minimum(self._starts, self._lasts)
-        return _Places(likely, likely, earliest, np.maximum(latest, likely), np.zeros(len(likely)))
+        earliest, latest = (
+            np.minimum(found.take(found.searchsorted(self._starts)), self._lasts)
+            for found in (np.append(m.nonzero()[0], len(m)) for m in (self.possible, self.sure))
+        )
+        likely = self._reaching(self.rows, np.minimum(HALF_A_ROW, self._expected))
+        likely = latest if self._asked.demand is Demand.CONTRACT else likely.clip(earliest, latest)
+        return _Places(likely, likely, earliest, latest, np.zeros(len(likely)))
 
     def percentile(self, fraction: float, function: str) -> _Places:
         """The steps that hold the rows at a fraction of each group."""
-        total = self.taken.values
-        rows = np.maximum(np.rint(total), 1)
-        rank = fraction * (rows - 1)
+        places = self._at(self.rows, fraction, function)
+        if self.certain:
+            return places
+        low, high = np.minimum(self._starts, self._lasts), self._lasts
+        if seen := self._evidence.sample or self._evidence.proof:
+            found = self._within(seen, fraction, function)
+            low, high = found.low, found.high
+            if seen is self._evidence.sample:
+                refuted = (places.value < low) | (places.value > high)
+                chosen = (refuted | (self._asked.demand is Demand.CONTRACT)) & (self.taken.lows > 0)
+                places = _Places(
+                    *(np.where(chosen, *pair) for pair in zip(found, places, strict=True))
+                )
+        return places._replace(
+            low=np.minimum(low, places.value), high=np.maximum(high, places.following)
+        )
+
+    def _at(
+        self, rows: Values, fraction: float, function: str, doubt: Values | float = 0
+    ) -> _Places:
+        """Among some rows of each step, of which so many in `doubt` may lie on either side."""
+        total = add_up(self.groups, rows, len(self._starts))
+        count = np.maximum(np.rint(total), 1)
+        rank = fraction * (count - 1)
         if function == "percentile_disc":
-            rank = np.maximum(np.ceil(fraction * rows), 1) - 1
-        before, after = ((side(rank) + HALF_A_ROW) * total / rows for side in (np.floor, np.ceil))
-        value = self._reaching(before)
-        below = self._running(self.noise).take(value)
-        above = add_up(self.groups, self.noise, len(total)) - below
-        noise = (1 - fraction) ** 2 * below + fraction**2 * np.maximum(above, 0)
-        widths = self._groups.model.widths("rank", self._parcels.sources, noise, noise)
-        widths = widths + add_up(self.groups, self.slack, len(total))
-        low, high = self._reaching(before - widths), self._reaching(after + widths)
-        # Many rows may share a value, and a bound without width would claim to know it.
-        doubtful = widths > 0
-        low = np.where(doubtful, np.minimum(low, np.maximum(value - 1, self._starts)), low)
-        high = np.where(doubtful, np.maximum(high, value + 1), high)
-        low, high = np.minimum(low, self._lasts), np.minimum(high, self._lasts)
-        return _Places(value, self._reaching(after), low, high, rank % 1)
+            rank = np.maximum(np.ceil(fraction * count), 1) - 1
+        before, after = ((side(rank) + HALF_A_ROW) * total / count for side in (np.floor, np.ceil))
+        ranks = before, after, before - doubt, after + doubt
+        value, following, low, high = (self._reaching(rows, own) for own in ranks)
+        return _Places(value, following, low, high, rank % 1)
+
+    def _within(self, seen: Observed, fraction: float, function: str) -> _Places:
+        """Woodruff's interval: that of the rows below the percentile, read off the ladder."""
+        shares, count = seen.quantities[TAKEN], len(self._starts)
+        rows, variances = (
+            self._by_step(seen, own) for own in (shares.values, seen.excess * shares.highs)
+        )
+        doubt = add_up(seen.groups, seen.rows * (shares.highs - shares.lows), count)
+        if seen is not self._evidence.sample:
+            return self._at(rows, fraction, function, doubt + (doubt > 0))
+        variances = fraction * (1 - fraction) * add_up(self.groups, variances, count)
+        reach = np.minimum(self._evidence.reaches[TAKEN], self._evidence.excess)
+        z = critical_value(half_widths(variances, reach, 1), self.taken.values, self._asked.columns)
+        # Rows of unequal weights may vary more on one side, so the side that does counts for both.
+        below = self._running(self._by_step(seen, seen.excess * shares.highs))
+        split, every = below.take(self._at(rows, fraction, function).value), below.take(self._lasts)
+        variances = np.maximum(
+            variances, (1 - fraction) ** 2 * split + fraction**2 * (every - split)
+        )
+        doubt += half_widths(variances, reach * max(fraction, 1 - fraction), z)
+        value, following, low, high, between = self._at(
+            rows, fraction, function, doubt + (doubt > 0)
+        )
+        # Many rows may share a value, and bounds without width would claim to know it.
+        alike = (low == high) & (reach > 0)
+        low = np.where(alike, np.maximum(low - 1, np.minimum(self._starts, low)), low)
+        return _Places(
+            value, following, low, np.where(alike, np.minimum(high + 1, self._lasts), high), between
+        )
 
     def texts(self, classes: Codes, top: bool) -> list[Texts]:
         """Each column's text in a row of each class: a span's lowest value, or its highest."""
@@ -198,27 +207,29 @@ class _Ladder:
         require_number(found.type)
         return found.values[:-1]
 
-    def _collect(self, condition: Expr | None) -> tuple[Parcels, Codes]:
+    def _keys(self) -> list[Key]:
         model = self._groups.model
         domain = model.domains[min(columns(self.expr))]
         self.spanned = bool(self.expr.kind == "column" and domain.ordered and domain.column.spans)
-        if self.spanned:  # its states are in order already
-            self.domains: list[Domain] = [domain]
-            self._examples: list[Codes] = [np.arange(domain.size)]
-            self.size = domain.size
-            parcels = self._groups.collect(condition, [Key(domain.number, domain.size)])
-            return parcels, parcels.codes[0]
-        grouper = Grouper(model, self.expr)
-        if grouper.layers:
+        self._grouper = None if self.spanned else Grouper(model, self.expr)
+        self.domains: list[Domain] = self._grouper.domains if self._grouper else [domain]
+        if self._grouper and self._grouper.layers:
             domain.require_whole("this aggregate")
-        parcels = self._groups.collect(condition, grouper.keys, argument=self.expr)
-        classes = grouper.classify(parcels.codes)
-        self.domains, self.size, self._examples = (
-            grouper.domains,
-            len(grouper.labels),
-            grouper.examples,
-        )
-        return parcels, classes
+        return self._grouper.keys if self._grouper else [Key(domain.number, domain.size)]
+
+    def _classify(self, codes: list[Codes]) -> Codes:
+        """Each parcel's class, in the ladder's order. A column's states are in order already."""
+        grouper = self._grouper
+        classes = grouper.classify(codes) if grouper else codes[0]
+        self.size = len(grouper.labels) if grouper else self.domains[0].size
+        self._examples = grouper.examples if grouper else [np.arange(self.size)]
+        return np.where(classes < 0, -1, self.size - 1 - classes) if self.reverse else classes
+
+    def _by_step(self, seen: Observed, values: Values) -> Values:
+        """Add up something of each observed row."""
+        classes, ladder = self._classify(seen.codes), self.groups * self.size + self.classes
+        steps = np.where(classes < 0, -1, find(ladder, seen.groups * self.size + classes))
+        return add_up(steps + 1, seen.rows * values, len(ladder) + 1)[1:]
 
     def _running(self, values: Values) -> Values:
         """Running totals that begin again in each group."""
@@ -226,9 +237,9 @@ class _Ladder:
         running: Values = totals - np.append(0, totals).take(self._starts).take(self.groups)
         return np.maximum(running, 0)
 
-    def _reaching(self, rows: Values) -> Codes:
+    def _reaching(self, by_step: Values, rows: Values) -> Codes:
         """In each group, the first step by which there are so many rows."""
-        totals = self.rows.cumsum()
+        totals = by_step.cumsum()
         steps = totals.searchsorted(np.append(0, totals).take(self._starts) + rows)
         return np.asarray(np.minimum(np.maximum(steps, self._starts), self._lasts))
 

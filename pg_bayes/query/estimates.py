@@ -1,5 +1,6 @@
 """An aggregate's value in each group, with the bounds that it lies within."""
 
+from enum import Enum, auto
 from math import isfinite
 from typing import NamedTuple
 
@@ -21,6 +22,14 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 Texts = NDArray[np.object_]  # each a string, or None for NULL
 
 
+class Demand(Enum):
+    """What is wanted of an aggregate that no clique holds."""
+
+    ESTIMATE = auto()  # the network's, with no bounds
+    BOUNDS = auto()  # the network's, moved as far as the sample shows it to be off
+    CONTRACT = auto()  # the value that the evidence best supports, and only rows that it shows
+
+
 class Bounded(NamedTuple):
     """A number for each group. Where all are known exactly, the three are one array."""
 
@@ -29,13 +38,15 @@ class Bounded(NamedTuple):
     highs: Values
 
     @classmethod
-    def around(
-        cls, values: Values, widths: Values | None, least: float = -np.inf, most: float = np.inf
-    ) -> "Bounded":
-        if widths is None:
-            return cls(values, values, values)
-        lows = np.minimum(np.maximum(values - widths, least), values)
-        return cls(values, lows, np.maximum(np.minimum(values + widths, most), values))
+    def exactly(cls, values: Values) -> "Bounded":
+        return cls(values, values, values)
+
+    @classmethod
+    def within(cls, values: Values, lows: Values, highs: Values) -> "Bounded":
+        """With the values brought within the bounds."""
+        if (lows == highs).all():
+            return cls.exactly(lows)
+        return cls(np.minimum(np.maximum(values, lows), highs), lows, highs)
 
     @property
     def exact(self) -> bool:
@@ -50,15 +61,24 @@ class Estimate(NamedTuple):
     type: int
     scale: int | None = None
 
+    def rounded(self, side: int) -> Values:
+        """The values (side 0), lows (1) or highs (2) at the type's scale. Bounds round outwards."""
+        numbers = self.numbers[side]
+        if self.scale is None:
+            return numbers
+        nearest = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
+        if not side or self.numbers.exact:
+            return nearest
+        step = 10.0 ** -min(self.scale, 15) * (-1 if side == 1 else 1)
+        return nearest + step * ((numbers - nearest) / step > 1e-3)
+
     def texts(self, side: int, groups: Codes) -> list[str | None]:
-        """Some groups' values (side 0), lows (1) or highs (2), as PostgreSQL reads them."""
-        numbers = self.numbers[side].take(groups)
+        """One side of some groups, as PostgreSQL reads them."""
+        numbers = self.rounded(side).take(groups)
         if self.type == INT8 and numbers @ numbers < 2.0**124:
             return blank(
-                list(map(str, np.rint(numbers).astype(np.int64).tolist())), self.taken, groups
+                list(map(str, numbers.astype(np.int64).tolist())), self.taken, side, groups
             )
-        if self.scale is not None:
-            numbers = numbers.round(min(self.scale, 15)) + 0.0  # the sum turns -0 into 0
         if self.scale is not None and self.scale <= 15:
             pattern = f"%.{self.scale}f"
         else:  # more digits of an estimate would only take longer to write and to read
@@ -66,7 +86,7 @@ class Estimate(NamedTuple):
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
         if not isfinite(numbers @ numbers):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]
-        return blank(texts, self.taken, groups)
+        return blank(texts, self.taken, side, groups)
 
 
 class Pick(NamedTuple):
@@ -79,9 +99,11 @@ class Pick(NamedTuple):
     exact: bool
 
 
-def blank(texts: list[str | None], taken: Bounded | None, groups: Codes) -> list[str | None]:
-    """Make NULL the values of groups in which an aggregate takes in no row."""
+def blank(
+    texts: list[str | None], taken: Bounded | None, side: int, groups: Codes
+) -> list[str | None]:
+    """Make NULL the values that take in no row, and the bounds of those that can take in none."""
     if taken:
-        for position in (taken.values.take(groups) < HALF_A_ROW).nonzero()[0].tolist():
+        for position in (taken[2 if side else 0].take(groups) < HALF_A_ROW).nonzero()[0].tolist():
             texts[position] = None
     return texts

@@ -9,12 +9,13 @@ from pg_bayes.model.inference import Shape
 from pg_bayes.model.network import Network, View
 from pg_bayes.query.access import Access
 from pg_bayes.query.joins.joined import JoinedModel
-from pg_bayes.query.joins.routes import Route
+from pg_bayes.query.joins.passages import Passage
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.language.question import Aggregate, Query
 from pg_bayes.query.language.statement import check
 from pg_bayes.query.language.syntax import Expr, columns, sql
 from pg_bayes.query.session import Session, as_refusal, is_refusal, require_within, run
+from pg_bayes.query.states.model import Model
 
 _MAX_CONTRACTIONS = 8
 
@@ -36,7 +37,7 @@ def explain(session: Session, text: str) -> list[str]:
         )
         return ["Source: exact", f"Reason: {as_refusal(error).message}", *hint, *details]
     bound = (
-        f"within {answer.error:.2%}, by its 95% bounds"
+        f"each value within {answer.error:.2%}, by its bounds"
         if answer.error
         else "none, the model knows this exactly"
     )
@@ -47,6 +48,7 @@ def _details(access: Access, query: Query) -> Iterator[str]:
     model, question = access.model, query.question
     if isinstance(model, JoinedModel):
         yield from _join(model, model.root, model.routes())
+        yield from _vouching(model, sized=False)
         return
     network = model.network
     yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
@@ -54,10 +56,10 @@ def _details(access: Access, query: Query) -> Iterator[str]:
         yield f"Since then: {access.changes.added:,} rows added, {access.changes.removed:,} removed"
     # The structure and its sizes say something of every column.
     whole = access.usable.issuperset(network.names)
-    shapes = list(dict.fromkeys(model.shapes))
+    steps = list(dict.fromkeys(model.steps))
     yield "Program:"
     if whole:
-        used = {f for shape in shapes for f in _families(access, shape)}
+        used = {f for shape, _ in steps for f in _families(access, shape)}
         yield from (f"  {_draw(network, number)}" for number in sorted(used))
     parts = (
         question.where.args if question.where and question.where.kind == "and" else [question.where]
@@ -67,24 +69,34 @@ def _details(access: Access, query: Query) -> Iterator[str]:
     observed = sorted(columns(question.where)) if question.where else []
     yield f"  query [{', '.join(asked)}] [{', '.join(observed)}]"
     if whole:
-        for number, shape in enumerate(shapes[:_MAX_CONTRACTIONS], 1):
-            steps = list(_steps(network, shape, model.inference.plans[shape]))
-            total = sum(cells for _, cells in steps)
-            yield f"Contraction {number} of {len(shapes)}: at most {total:,} cells"
-            yield from (f"  {step}: {cells:,} cells" for step, cells in steps)
+        for number, (shape, clique) in enumerate(steps[:_MAX_CONTRACTIONS], 1):
+            plan = clique.plans[shape][0] if clique else model.inference.plans[shape]
+            einsums = list(_steps(network, shape, plan))
+            total = sum(cells for _, cells in einsums)
+            yield f"Contraction {number} of {len(steps)}: at most {total:,} cells"
+            if clique:
+                views = ", ".join(_view(network, View(*view)) for view in clique.levels.items())
+                yield f"  on the true counts of ({views})"
+            yield from (f"  {einsum}: {cells:,} cells" for einsum, cells in einsums)
     else:
         yield "Contraction: hidden, as your role cannot read all of the model's columns"
+    yield from _vouching(model, whole)
     if query.upper:
         yield "Then PostgreSQL finishes the query over the groups."
 
 
-def _join(model: JoinedModel, branch: Branch, routes: dict[int, Route]) -> Iterator[str]:
+def _vouching(model: Model, sized: bool) -> Iterator[str]:
+    for sample in model.consulted:
+        yield "Bounds: from a stored sample" + f" of {sample.rows:,} rows" * sized
+
+
+def _join(model: JoinedModel, branch: Branch, routes: dict[int, Passage]) -> Iterator[str]:
     """The tables, from the root down, and how the rows of each are matched with its parent's."""
     member = model.members[branch.member]
     line = f"Model: {member.table.name}, learned from {member.network.rows:,} rows"
     if found := routes.get(branch.member):
         own, keys = ", ".join(branch.own), ", ".join(branch.keys)
-        line += f"; {branch.kind} join of ({own}) = ({keys}) by {found.passage.way}"
+        line += f"; {branch.kind} join of ({own}) = ({keys}) by {found.way}"
     yield line
     for child in branch.children:
         yield from (f"  {line}" for line in _join(model, child, routes))
@@ -105,8 +117,7 @@ def _draw(network: Network, number: int) -> str:
 
 
 def _view(network: Network, view: View) -> str:
-    column = network.columns[view.column]
-    return column.name + ("" if view.level == column.finest else f"_{column.bins(view.level)}")
+    return network.columns[view.column].view_name(view.level)
 
 
 def _steps(network: Network, shape: Shape, node: Node | SlabPlan) -> Iterator[tuple[str, int]]:

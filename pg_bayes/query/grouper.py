@@ -19,6 +19,7 @@ class Grouper:
     def __init__(self, model: Model, expr: Expr) -> None:
         self.expr = expr
         self.layers: list[tuple[Key, Values]] = []
+        self.complete = True  # whether its classes are all that there can be
         self.labels: list[str] = []
         self.examples: list[Codes] = []
         self.joint = Joint(model, expr) if len(columns(expr)) > 1 else None
@@ -27,14 +28,14 @@ class Grouper:
             self.domains, self.keys = self.joint.domains, self.joint.keys
             return
         domain = model.domains[columns(expr).pop()]
-        classes, layers, domain = single.grouping(model, domain, expr)
+        classes, layers, domain, self.complete = single.grouping(model, domain, expr)
         self.domains = [domain]
         self.keys = [Key(domain.number, len(classes.labels), classes.numbers)]
         self.labels, self.examples = classes.labels, [classes.examples]
         self.layers = [(self.keys[0]._replace(mapping=own), shares) for own, shares in layers]
 
     def classify(self, codes: list[Codes]) -> Codes:
-        """Each parcel's class. Later calls see only combinations that the first one saw."""
+        """Each parcel's class. After the first call, -1 for a combination that it did not see."""
         if not self.joint:
             return codes[0]
         flat = flat_codes(codes, [key.size for key in self.keys])
@@ -43,7 +44,7 @@ class Grouper:
             self.labels = classes.labels
             distinct, first = np.unique(flat, return_index=True)
             self._known = distinct, classes.numbers.take(first)
-        return self._known[1].take(self._known[0].searchsorted(flat))
+        return np.append(self._known[1], -1).take(find(self._known[0], flat))
 
 
 def grouper_of(model: Model, expr: Expr) -> Grouper:
@@ -60,3 +61,9 @@ def flat_codes(codes: list[Codes], sizes: list[int]) -> Codes:
         flat *= size
         flat += column
     return flat
+
+
+def find(ascending: Codes, wanted: Codes) -> Codes:
+    """The position of each number among some distinct ones, or -1."""
+    places = ascending.searchsorted(wanted)
+    return np.where(np.append(ascending, -1).take(places) == wanted, places, -1)

@@ -1,18 +1,20 @@
 """Answering for one connection, in the server and in the client alike."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
-from pg_bayes.query.aggregates import Grouping, estimate, total
+from pg_bayes.query.aggregates import Grouping, count_rows, estimate
 from pg_bayes.query.changes.freshness import require_all_groups, require_same_keys, widen
 from pg_bayes.query.changes.merge import merge
-from pg_bayes.query.changes.outdated import nothing_known, require_some_rows
+from pg_bayes.query.changes.outdated import require_some_rows
 from pg_bayes.query.changes.tails import adds_up, read_tail, unread
-from pg_bayes.query.changes.unbounded import require_current
+from pg_bayes.query.estimates import Demand
 from pg_bayes.query.general import understand
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.language import quick
@@ -25,8 +27,12 @@ from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import Database
 
+T = TypeVar("T")
+
 DEFAULT_MAX_ERROR = 0.1
 MAX_UNDERSTOOD = 256
+
+_ONE_AGGREGATE = (Expr("aggregate", "0"),)
 
 # Classes of SQLSTATE for what a stored value or our own SQL may run into where the query would not.
 _MISHAPS = ("0A", "22", "2F", "3F", "42", "54")
@@ -54,47 +60,43 @@ class Session:
         """What bn_aqp() does."""
         self.catalog.refresh()
         limit = self.limit(max_error)
-        statement = None
-        try:
-            if not (understood := self.recognize(text)):
-                statement = check(self.db, text)
-                understood = self.understand(text, statement)
-            return _attempt(*understood, limit, thrifty=fallback and limit < np.inf)
-        except Error as error:
-            if not is_refusal(error):
-                raise
-            statement = statement or check(self.db, text)
-            if not fallback:
-                raise as_refusal(error) from None
-            return statement
+        statements = Memo(partial(check, self.db))
+
+        def attempt() -> Answer:
+            understood = self.recognize(text) or self.understand(text, statements[text])
+            return _attempt(*understood, limit, fallback)
+
+        return _or_exact(attempt, lambda: statements[text], fallback)
 
     def estimate(
-        self, oid: int, function: str, expression: str | None, condition: str | None
-    ) -> float | None:
-        """What bn_count(), bn_sum() and bn_avg() do."""
+        self,
+        oid: int,
+        function: str,
+        expression: str | None,
+        condition: str | None,
+        max_error: float | str | None,
+        fallback: bool,
+    ) -> float | Statement | None:
+        """What bn_count(), bn_sum() and bn_avg() do: bn_aqp()'s one value."""
         self.catalog.refresh()
+        limit = self.limit(max_error)
         if function != "count" and not (expression or "").strip():
             raise InvalidInput("the expression is empty", "Name a column, as in 'distance'.")
         call = _Call(
             oid, function, expression, condition if condition and condition.strip() else None
         )
-        access, question = self._recognize_call(call) or self._understand_call(call)
-        access.model.begin()
-        try:
-            model, changes, limit = access.model, access.changes, self.limit(None)
-            value = total(model, question, limit)
-            if changes or not access.tracked:
-                counted = question._replace(aggregates=(Aggregate("count", None),))
-                rows = (value if question == counted else total(model, counted, limit)) or 0
-                require_current(model, question.where, rows, changes, limit)
-                if not value and (changes.added or not access.tracked):
-                    raise nothing_known(model)
-            return value
-        except Error as error:
-            if not is_refusal(error):
-                raise
-            self._statement(call)  # PostgreSQL may object first
-            raise as_refusal(error) from None
+
+        def attempt() -> float | None:
+            access, query = self._recognize_call(call) or self._understand_call(call)
+            if function == "count" and access.tracked and not access.changes:
+                access.model.begin(fallback and limit < np.inf)
+                rows, exact = count_rows(access.model, query.question.where)
+                if exact:  # and so needs no bounds, nor a row to be spelled
+                    return round(rows)
+            ((cell,),) = _attempt(access, query, limit, fallback).columns
+            return None if cell == "null" else float(cell.strip('"'))
+
+        return _or_exact(attempt, partial(self._statement, call), fallback)
 
     def recognize(self, text: str) -> tuple[Access, Query] | None:
         """A query that was understood a moment ago, or that the quick path takes."""
@@ -131,7 +133,7 @@ class Session:
             )
         return given
 
-    def _recognize_call(self, call: _Call) -> tuple[Access, Question] | None:
+    def _recognize_call(self, call: _Call) -> tuple[Access, Query] | None:
         oid, function, expression, condition = call
         try:
             access = self.catalog.tables[oid]
@@ -143,17 +145,16 @@ class Session:
         where = quick.condition(condition, access.spellings) if condition else None
         if (expression and not argument) or (condition and not where):
             return None
-        return access, Question(where, (), ((),), (Aggregate(function, argument),))
+        question = Question(where, (), ((),), (Aggregate(function, argument),))
+        return access, Query(question, [function], _ONE_AGGREGATE)
 
-    def _understand_call(self, call: _Call) -> tuple[Access, Question]:
+    def _understand_call(self, call: _Call) -> tuple[Access, Query]:
         access, query = self.catalog.checked.get(call) or self.understand(
             call, self._statement(call)
         )
-        if access.changes and isinstance(access.model, JoinedModel):
-            raise nothing_known(access.model)
-        if query.upper or query.outputs != (Expr("aggregate", "0"),) or query.question.keys:
+        if query.upper or query.outputs != _ONE_AGGREGATE or query.question.keys:
             raise Unanswerable("this is not one aggregate of a table's rows")
-        return access, query.question
+        return access, query
 
     def _statement(self, call: _Call) -> Statement:
         """The query that a call stands for."""
@@ -164,9 +165,24 @@ class Session:
         return check(self.db, f"SELECT {call.function}({argument}) FROM {table} WHERE ({where}\n)")
 
 
-def _attempt(access: Access, query: Query, limit: float, thrifty: bool) -> Answer:
+def _or_exact(
+    attempt: Callable[[], T], statement: Callable[[], Statement], fallback: bool
+) -> T | Statement:
+    """A model's answer, or else the exact query. PostgreSQL's own objection comes first."""
+    try:
+        return attempt()
+    except Error as error:
+        if not is_refusal(error):
+            raise
+        exact = statement()
+        if not fallback:
+            raise as_refusal(error) from None
+        return exact
+
+
+def _attempt(access: Access, query: Query, limit: float, fallback: bool) -> Answer:
     """An answer within the limit. A refusal is remembered, so a query pays for it only once."""
-    refusals = access.model.refusals
+    refusals, thrifty = access.model.refusals, fallback and limit < np.inf
     if not thrifty:
         return require_within(run(access, query, limit), limit)
     key = query.question, query.upper, limit
@@ -187,7 +203,8 @@ def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = Fal
     model = access.model
     model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
-        groupings = [estimate(model, query.question, keys, True) for keys in query.question.sets]
+        demand = Demand.CONTRACT if limit < np.inf else Demand.BOUNDS
+        groupings = [estimate(model, query.question, keys, demand) for keys in query.question.sets]
         if not access.tracked:
             require_some_rows(model, groupings[0].groups.rows.sum())
         answer = _finish(model, query, groupings)
@@ -208,11 +225,7 @@ def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = Fal
         require_all_groups(model, query, answer, groupings, changes)
         if limit < np.inf:
             require_same_keys(model, groupings, changes, tail)
-        widened = [widen(model, question, grouping, changes, tail) for grouping in groupings]
-        error = answer.error + max(drift for _, drift in widened)
-        answer = _finish(model, query, [grouping for grouping, _ in widened])
-        # The changes cannot fall into every group at once, but any group's may decide the rows.
-        return answer._replace(error=error if query.only_sorts else max(error, answer.error))
+        return _finish(model, query, [widen(model, question, g, changes, tail) for g in groupings])
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:

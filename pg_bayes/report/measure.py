@@ -6,8 +6,8 @@ from time import perf_counter
 from typing import TypeVar
 
 from pg_bayes.errors import DamagedModel, Error, NoModel, Unanswerable
-from pg_bayes.query.aggregates import total
-from pg_bayes.query.language.question import LINEAR, Aggregate, Query, Question
+from pg_bayes.query.aggregates import count_rows
+from pg_bayes.query.language.question import LINEAR, Aggregate, Query
 from pg_bayes.query.language.statement import Statement, check, unique
 from pg_bayes.query.language.syntax import Expr, levels, walk
 from pg_bayes.query.results.answer import Answer
@@ -122,7 +122,7 @@ class Examiner:
             return replace(outcome, selectivity=1.0)
         model.begin()
         rows = FilterRows(
-            model=round(total(model, Question(where, (), ((),), _COUNT_ALL)) or 0),
+            model=round(count_rows(model, where)[0]),
             true=truth.true_rows(model.db, self.table, where),
             planner=truth.planned_rows(model.db, self.table, where),
         )

@@ -1,7 +1,6 @@
 """What is stored about joins: those that were declared, and what was measured on them."""
 
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,7 @@ from pg_bayes.engine.factors import Values
 from pg_bayes.model.network import Network, View
 from pg_bayes.store.database import Database, array
 
-COARSE_BINS = 17  # that biases are measured in, with NULL: about what a filter tells apart
-MAX_COLUMNS = 128  # of each table, whose biases are measured
 MAX_BINS = 257  # of a bridge's view: 256, and NULL
-ALONE = -1  # in place of one column of a pair
 _MAX_ROWS = 1e30
 
 # The foreign keys of bayes.links remove a link with the models that it was measured on.
@@ -66,9 +62,9 @@ class Link(NamedTuple):
     right_columns: tuple[str, ...]
     rows: float  # the true size of the unfiltered inner join
     bridge: Bridge | None
-    # The squared relative error from dependence that the bridge lacks: by the numbers of a left
-    # and a right column, or of one with ALONE if its values differ in matches.
-    biases: Mapping[tuple[int, int], float] = MappingProxyType({})
+    # Only between models of format 1, whose estimates rest on them: a left and a right column's
+    # number, or -1 for none, and the squared error that the bridge leaves between those.
+    misses: Sequence[Sequence[float]] | None = None
 
 
 def read_links(db: Database, oid: int) -> list[Link]:
@@ -84,10 +80,11 @@ def read_links(db: Database, oid: int) -> list[Link]:
             and _all_of(str, theirs)
             and len(ours) == len(theirs) > 0
             and 0 <= rows < _MAX_ROWS
-            and (biases := _biases(triples)) is not None
             and (views is None or bridge is not None)
+            and (triples is None or (_all_of(float, triples) and not len(triples) % 3))
         ):
-            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bridge, biases))
+            misses = None if triples is None else np.reshape(triples, (-1, 3)).tolist()
+            links.append(Link(left, right, tuple(ours), tuple(theirs), rows, bridge, misses))
     return links
 
 
@@ -101,7 +98,7 @@ def save_link(db: Database, link: Link, trainings: tuple[str, str]) -> None:
     db.rows(
         "INSERT INTO bayes.links"
         " SELECT l.relation, $2::text[], r.relation, $4::text[], l.training, r.training,"
-        " $7::float8, $8::int[], decode($9::text, 'hex'), $10::float8[]"
+        " $7::float8, $8::int[], decode($9::text, 'hex')"
         " FROM bayes.models l, bayes.models r WHERE l.relation = $1::oid AND r.relation = $3::oid"
         " AND l.training = $5::uuid AND r.training = $6::uuid ON CONFLICT DO NOTHING",
         *_parameters(Join(*link[:4])),
@@ -109,16 +106,19 @@ def save_link(db: Database, link: Link, trainings: tuple[str, str]) -> None:
         repr(float(link.rows)),
         views,
         None if counts is None else counts.hex(),
-        array(str(number) for pair, bias in link.biases.items() for number in (*pair, bias)),
     )
 
 
 def readable_model(db: Database, oid: int) -> list[tuple[str, list[str], int]]:
-    """If this role may read a table's model: its training, intact columns and greatest size."""
+    """If this role may read a table's model: its training, intact columns and bytes to spare.
+
+    Those are what its size leaves beside the model, and the links that lead from it.
+    """
     return db.rows(
         "SELECT training::text, bayes.intact_columns(m),"
         " CASE WHEN options ->> 'max_size' ~ '^[0-9]{1,18}$' THEN (options ->> 'max_size')::int8"
-        " ELSE 0 END AS max_size FROM bayes.models m"
+        " ELSE 0 END - bytes - (SELECT coalesce(sum(octet_length(counts)), 0) FROM bayes.links"
+        " WHERE left_table = relation) AS spare FROM bayes.models m"
         " WHERE relation = $1::oid AND bayes.may_read(m)",
         str(oid),
     )
@@ -147,13 +147,6 @@ def _bridge(views: Sequence[int], data: bytes | None) -> Bridge | None:
     if not (np.isfinite(counts).all() and counts.min() >= 0 and counts.any()):
         return None
     return Bridge(View(*views[:2]), View(*views[3:5]), counts.astype(np.float64))
-
-
-def _biases(triples: Sequence[float]) -> dict[tuple[int, int], float] | None:
-    if len(triples) % 3 or not _all_of(float, triples) or not np.isfinite(triples).all():
-        return None
-    found = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
-    return {(int(left), int(right)): bias for left, right, bias in found if bias > 0}
 
 
 def _all_of(kind: type, items: Sequence[object]) -> bool:

@@ -1,30 +1,34 @@
-"""A sample of a table's rows, each with the rows that its keys lead to, as the models' states."""
+"""A sample of a table's rows, each with all the rows that it joins, as the models' states."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pg_bayes.engine.factors import Codes
+from pg_bayes.errors import DamagedModel
+from pg_bayes.model.design import Design
+from pg_bayes.model.format import MAX_SIZE
 from pg_bayes.model.network import Network
+from pg_bayes.model.packing import Reader, Writer, narrow, require
 from pg_bayes.store.database import Database, array
 
-MAX_ROWS = 2**17
+MAX_ROWS = 2**20  # of a part, and of its matches
 MAX_PARTS = 16
 
 Pairs = frozenset[tuple[str, str]]  # a part's own columns, each with the one that it equals
-States = NDArray[np.unsignedinteger[Any]]
 
 _PARTS = f"""
 SELECT number, parent, relation::pg_catalog.int8 AS relation, own_columns, parent_columns
 FROM bayes.samples WHERE root OPERATOR(pg_catalog.=) $1::pg_catalog.oid ORDER BY 1 LIMIT {MAX_PARTS}
 """
 # One statement, so that the parts are of one drawing.
-_DATA = """
-SELECT number, parent, relation::pg_catalog.int8 AS relation, own_columns, parent_columns, states
+_DATA = f"""
+SELECT number, parent, relation::pg_catalog.int8 AS relation, own_columns, parent_columns, data
 FROM bayes.samples WHERE root OPERATOR(pg_catalog.=) $1::pg_catalog.oid
     AND number OPERATOR(pg_catalog.=) ANY ($2::pg_catalog.int4[])
-    AND pg_catalog.octet_length(states) OPERATOR(pg_catalog.<=) $3::pg_catalog.int8
+    AND pg_catalog.octet_length(data) OPERATOR(pg_catalog.<=) {MAX_SIZE}
 """
 
 
@@ -37,15 +41,13 @@ class Part(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """A part's share of each sampled row."""
+    """A part's rows, and which of them each row of its parent matches."""
 
-    matched: NDArray[np.bool_]
-    states: list[States]  # of each of its model's columns
-
-
-def row_bytes(network: Network) -> int:
-    """What a part takes for each row."""
-    return sum(kind.itemsize for kind in _types(network))
+    rows: int
+    states: list[Codes]  # of each of its model's columns
+    matches: Codes  # how many, for each row of the parent
+    matched: Codes  # those rows, parent after parent, numbered as they first appear
+    most: int  # that any row of the parent's whole table matches
 
 
 def read_parts(db: Database, root: int) -> dict[Part, int]:
@@ -55,22 +57,35 @@ def read_parts(db: Database, root: int) -> dict[Part, int]:
 
 def read_drawn(
     db: Database, root: int, wanted: Sequence[tuple[Part, int, Network]]
-) -> list[Drawn] | None:
-    """Some parts' rows, unless one has gone or does not fit its model: an owner may store any."""
-    numbers = array(str(number) for _, number, _ in wanted)
-    most = MAX_ROWS * max(row_bytes(network) for _, _, network in wanted)
-    rows = db.rows(_DATA, str(root), numbers, str(most))
-    stored = {(_part(*row), number): data for number, *row, data in rows}
-    found = [_unpack(stored.get((part, n), b""), network) for part, n, network in wanted]
-    drawn = [own for own in found if own]
-    whole = len(drawn) == len(found) and len({len(own.matched) for own in drawn}) == 1
-    return drawn if whole else None
+) -> tuple[Design, list[Drawn]] | None:
+    """The root and some later parts, unless one has gone or is unsound: an owner may store any."""
+    rows = db.rows(_DATA, str(root), array(str(number) for _, number, _ in wanted))
+    stored = {(_part(*row), number): Reader(data) for number, *row, data in rows}
+    found: dict[int | None, Drawn] = {}
+    try:
+        for part, number, network in wanted:
+            source = stored.get((part, number), Reader(b""))
+            if not found:
+                design = Design.read(source, len(network.names), partial(_size, network))
+            found[number] = _unpack(source, network, found[part.parent].rows if found else 0)
+    except DamagedModel:
+        return None
+    return design, [found[number] for _, number, _ in wanted]
 
 
-def pack(drawn: Drawn, network: Network) -> bytes:
-    """A part's rows as they are stored."""
-    columns = zip((drawn.matched, *drawn.states), _types(network), strict=True)
-    return b"".join(column.astype(kind).tobytes() for column, kind in columns)
+def pack(drawn: Drawn, design: Design | None) -> bytes:
+    """A part as it is stored. The root has the design."""
+    out = Writer()
+    if design:
+        design.write(out)
+    out.number(drawn.rows, drawn.most)
+    out.integers(drawn.matches)
+    # A row's first match needs no number, as it is the next one.
+    seen = np.maximum.accumulate(np.append(-1, drawn.matched))[:-1]
+    out.integers(np.where(drawn.matched > seen, 0, drawn.matched + 1))
+    for states in drawn.states:
+        out.integers(states)
+    return bytes(out.data)
 
 
 def save_sample(db: Database, parts: Sequence[tuple[Part, str, bytes]]) -> None:
@@ -98,19 +113,17 @@ def _part(parent: int | None, relation: int, own: list[Any], theirs: list[Any]) 
     return Part(parent, relation, frozenset(zip(map(str, own), map(str, theirs), strict=False)))
 
 
-def _types(network: Network) -> list[np.dtype[Any]]:
-    sizes = (1, *(column.size for column in network.columns))
-    return [np.min_scalar_type(size).newbyteorder("<") for size in sizes]
+def _size(network: Network, column: int) -> int:
+    return network.columns[column].size
 
 
-def _unpack(data: bytes, network: Network) -> Drawn | None:
-    rows, rest = divmod(len(data), row_bytes(network))
-    if rest or not rows:
-        return None
-    columns, start = [], 0
-    for kind in _types(network):
-        columns.append(np.frombuffer(data, kind, rows, start).copy())  # a copy is aligned
-        start += rows * kind.itemsize
-    if any(own.max() >= c.size for own, c in zip(columns[1:], network.columns, strict=True)):
-        return None
-    return Drawn(columns[0] > 0, columns[1:])
+def _unpack(source: Reader, network: Network, parents: int) -> Drawn:
+    rows, most = source.number(MAX_ROWS), source.number(2**53)
+    matches = source.integers(parents, MAX_ROWS).astype(np.intp)
+    require(matches.sum() <= MAX_ROWS, "sample")
+    numbers = source.integers(int(matches.sum()), rows).astype(np.intp)
+    matched = np.where(numbers, numbers, (numbers == 0).cumsum()) - 1
+    require(matched.max(initial=-1) < rows, "sample")
+    sizes = [column.size for column in network.columns]
+    states = [narrow(source.integers(rows, max(size - 1, 0)), size + 1) for size in sizes]
+    return Drawn(rows, states, matches, matched, most)

@@ -18,11 +18,12 @@ if "pg_bayes" in GD:
     GD["pg_bayes"].deliver(relation, training)
 $python$;
 
-CREATE OR REPLACE FUNCTION bayes.estimate(relation oid, function text, expression text, filter text)
-RETURNS float8 LANGUAGE plpython3u STABLE AS $python$
+CREATE OR REPLACE FUNCTION bayes.estimate(
+    relation oid, function text, expression text, filter text, max_error float8, fallback boolean
+) RETURNS float8 LANGUAGE plpython3u STABLE AS $python$
 if "pg_bayes" not in GD:
     plpy.execute("SELECT bayes.start()")
-return GD["pg_bayes"].estimate(relation, function, expression, filter)
+return GD["pg_bayes"].estimate(relation, function, expression, filter, max_error, fallback)
 $python$;
 
 CREATE OR REPLACE FUNCTION bayes.answer(query text, max_error float8, fallback boolean)

@@ -28,29 +28,47 @@ return GD["pg_bayes"].records(query, max_error, fallback)
 $python$;
 COMMENT ON FUNCTION bn_rows IS 'Like bn_aqp, as typed columns that are matched by position';
 
-CREATE OR REPLACE FUNCTION bn_count(relation regclass, filter text DEFAULT NULL)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+-- What follows a call of bayes.estimate() that gave NULL: an error, the exact query, or just NULL.
+CREATE OR REPLACE FUNCTION bayes.exact_number() RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    query pg_catalog.text := bayes.fail();
 BEGIN
-    RETURN coalesce(bayes.estimate(relation, 'count', NULL, filter), bayes.fail()::pg_catalog.float8);
+    IF query IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT r[1]::pg_catalog.float8 FROM bayes.read_only(query) AS r);
 END
 $$;
-COMMENT ON FUNCTION bn_count IS 'Estimates how many rows match, without reading the table';
 
-CREATE OR REPLACE FUNCTION bn_sum(relation regclass, expression text, filter text DEFAULT NULL)
-RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION bn_count(
+    relation regclass, filter text DEFAULT NULL,
+    max_error float8 DEFAULT NULL, fallback boolean DEFAULT true
+) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN coalesce(bayes.estimate(relation, 'sum', expression, filter), bayes.fail()::pg_catalog.float8);
+    RETURN coalesce(bayes.estimate(relation, 'count', NULL, filter, max_error, fallback), bayes.exact_number());
 END
 $$;
-COMMENT ON FUNCTION bn_sum IS 'Estimates a sum, without reading the table';
+COMMENT ON FUNCTION bn_count(regclass, text, float8, boolean) IS 'The count that bn_aqp gives, as a number';
 
-CREATE OR REPLACE FUNCTION bn_avg(relation regclass, expression text, filter text DEFAULT NULL)
-RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION bn_sum(
+    relation regclass, expression text, filter text DEFAULT NULL,
+    max_error float8 DEFAULT NULL, fallback boolean DEFAULT true
+) RETURNS float8 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN coalesce(bayes.estimate(relation, 'avg', expression, filter), bayes.fail()::pg_catalog.float8);
+    RETURN coalesce(bayes.estimate(relation, 'sum', expression, filter, max_error, fallback), bayes.exact_number());
 END
 $$;
-COMMENT ON FUNCTION bn_avg IS 'Estimates an average, without reading the table';
+COMMENT ON FUNCTION bn_sum(regclass, text, text, float8, boolean) IS 'The sum that bn_aqp gives, as a number';
+
+CREATE OR REPLACE FUNCTION bn_avg(
+    relation regclass, expression text, filter text DEFAULT NULL,
+    max_error float8 DEFAULT NULL, fallback boolean DEFAULT true
+) RETURNS float8 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(bayes.estimate(relation, 'avg', expression, filter, max_error, fallback), bayes.exact_number());
+END
+$$;
+COMMENT ON FUNCTION bn_avg(regclass, text, text, float8, boolean) IS 'The average that bn_aqp gives, as a number';
 
 CREATE OR REPLACE FUNCTION bn_explain(query text) RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -1,19 +1,21 @@
 """Measure what two models cannot tell of their join: its size, and what ties their columns."""
 
 from functools import partial
-from math import sqrt
+from math import isqrt, sqrt
 
-from pg_bayes.learn.dependence import Observed, count_bridge, find_dependence, level_within
+from pg_bayes.learn.dependence import Observed, choose_ends, count_bridge, level_within
 from pg_bayes.learn.joins.known import known_joins
 from pg_bayes.learn.joins.sides import Reader, Side, find_side
 from pg_bayes.model.network import View
 from pg_bayes.store import links
 from pg_bayes.store.database import Database, identifier
-from pg_bayes.store.links import MAX_BINS, MAX_COLUMNS, Join, Link
+from pg_bayes.store.links import MAX_BINS, Join, Link
 from pg_bayes.store.sampling import sample_of
 
 SAMPLE_ROWS = 250_000
 _BRIDGE_ROWS = (2**20, 2**23)  # where a column arrives as texts, and where both arrive as bins
+_MAX_COLUMNS = 128  # of each table, among which a bridge is sought
+_BRIDGE_SHARE = 1 / 4  # of the bytes that the left table has to spare
 _SAMPLE_CODES = 2**24  # rows times columns
 _MAX_JOINED = 2e7  # rows that a many-to-many join may make, to draw the sample from
 
@@ -36,17 +38,18 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
     if left is None or right is None or (left.network.exact and right.network.exact):
         return None
     rows, *most = _size(db, left, right)
-    bridge, biases = None, dict[tuple[int, int], float]()
-    ours, theirs = _readers(left, "l"), _readers(right, "r")
+    bridge, bins = None, min(MAX_BINS, isqrt(int(max(left.spare, 0) * _BRIDGE_SHARE) // 4))
+    ours, theirs = _readers(left, "l", bins), _readers(right, "r", bins)
     sample = partial(_sample, db, left, right, rows, most)
     if rows and (found := sample(ours + theirs, SAMPLE_ROWS)):
-        bridge, biases = find_dependence(found[: len(ours)], found[len(ours) :], rows)
+        chosen = choose_ends(found[: len(ours)], found[len(ours) :])
+        bridge = chosen and count_bridge(*chosen, rows)
     if bridge and rows > SAMPLE_ROWS:
         # Its noise would be in every answer, and two columns cost little to read from more rows.
         ends = [Reader(left, bridge.left, "l"), Reader(right, bridge.right, "r")]
         one, other = sample(ends, _BRIDGE_ROWS[all(end.binned for end in ends)])
         bridge = count_bridge(one, other, rows)
-    link = Link(*join, rows, bridge, biases)
+    link = Link(*join, rows, bridge)
     return link, (left.training, right.training)
 
 
@@ -104,12 +107,12 @@ def _sample(
     return [reader.observe(found) for reader, found in zip(readers, gathered, strict=True)]
 
 
-def _readers(side: Side, alias: str) -> list[Reader]:
+def _readers(side: Side, alias: str, bins: int) -> list[Reader]:
     readers: list[Reader] = []
     for number, name in enumerate(side.network.names):
-        if name in side.intact and name not in side.keys and len(readers) < MAX_COLUMNS:
+        if name in side.intact and name not in side.keys and len(readers) < _MAX_COLUMNS:
             column = side.network.columns[number]
-            level = level_within(column, MAX_BINS)
-            if 1 < column.bins(level) <= MAX_BINS:
+            level = level_within(column, bins)
+            if 1 < column.bins(level) <= bins:
                 readers.append(Reader(side, View(number, level), alias))
     return readers

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pg_bayes.engine.factors import Codes
-from pg_bayes.engine.tree import Key
 from pg_bayes.learn.dependence import Observed
 from pg_bayes.learn.reading.attributes import find_attribute
 from pg_bayes.learn.reading.keys import Transfer
@@ -30,17 +29,17 @@ class Side(NamedTuple):
     training: str
     keys: tuple[str, ...]
     intact: list[str]  # the modelled columns that are as they were
-    max_size: int  # that the model was trained for
+    spare: int  # the bytes that its size leaves for links and samples
 
 
 def find_side(db: Database, oid: int, keys: tuple[str, ...]) -> Side | None:
     """None unless this role may read the model, and its keys are as they were."""
-    for training, intact, max_size in links.readable_model(db, oid):
+    for training, intact, spare in links.readable_model(db, oid):
         if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
             network = load(parts)
             if set(keys) <= set(network.names):
                 table = describe_table(db, oid)
-                return Side(table, network, Inference(network), training, keys, intact, max_size)
+                return Side(table, network, Inference(network), training, keys, intact, spare)
     return None
 
 
@@ -48,12 +47,13 @@ class Reader:
     """Brings one column of the joined rows into the bins of a view."""
 
     def __init__(self, side: Side, view: View, alias: str) -> None:
-        self._inference, self._view = side.inference, view
+        self._view = view
         self._column = column = side.network.columns[view.column]
         self._bins = column.coarsen(column.finest, view.level)
         name = side.network.names[view.column]
         self.name, self.source = f"{alias}{view.column}", f"{alias}.{identifier(name)}"
         self._attribute = replace(find_attribute(side.table, name), name=self.name)
+        self.type = self._attribute.base_type
         # The server walks through an array of numerics for each row, so it bins only by short ones.
         slow = column.kind == Kind.NUMERIC and column.bins(view.level) > links.MAX_BINS
         self.binned = self._attribute.kind in ORDERED and not slow
@@ -64,18 +64,14 @@ class Reader:
         """An aggregate that gathers the column."""
         if not self.binned:
             return self._transfer.select()
-        values, kind = self._column.values, self._attribute.base_type
+        values, kind = self._column.values, self.type
         firsts = np.flatnonzero(np.diff(self._bins[: len(values)])) + 1
         bounds = f"{literal(array(values[state] for state in firsts))}::{kind}[]"
         found = f"coalesce(width_bucket({self.name}::{kind}, {bounds}), {self._bins[-1]})"
         return f"string_agg(int4send({found}), '')"
 
     def observe(self, gathered: Any) -> Observed:
-        """Those bins, beside their shares of the column's own table."""
-        column = self._column
-        tally = self._inference.tally({}, [Key(self._view.column, column.size)])
-        rows = np.bincount(self._bins[tally.keys[0]], tally.rows, column.bins(self._view.level))
-        return Observed(self._view, column, self.codes(gathered), rows / rows.sum())
+        return Observed(self._view, self._column, self.codes(gathered))
 
     def codes(self, gathered: Any) -> Codes:
         """Each gathered row's bin."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values
+from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.learn.histogram import Histogram
 from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
 from pg_bayes.learn.states import States, ordered_states, text_states
@@ -24,10 +24,6 @@ _FULL_BIN = 0.25  # of the mean; past it, values beyond the last bin open anothe
 class Outgrown(Exception):
     """The model's structure cannot take the new rows in. The text says why."""
 
-    def __init__(self, reason: str, appended: bool = True) -> None:
-        super().__init__(reason)
-        self.appended = appended  # whether the table has only grown, and so later ones may fit
-
 
 class Extension(NamedTuple):
     states: States
@@ -36,8 +32,8 @@ class Extension(NamedTuple):
     def bins(self, old: Column, level: int) -> Codes:
         """What each old bin of a level has become."""
         column = self.states.column
-        firsts = self.moved if level == old.finest else self.moved[old.cuts[level]]
-        return column.coarsen(column.finest, level)[firsts]
+        examples = representatives(old.coarsen(old.finest, level), old.bins(level))
+        return column.coarsen(column.finest, level)[self.moved[examples]]
 
 
 def extend(

@@ -6,10 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from time import perf_counter
 
 from pg_bayes.errors import Error, InvalidInput
-from pg_bayes.learn.calibrate import calibrate
+from pg_bayes.learn.error import mean_error
 from pg_bayes.learn.joins.known import key_columns, known_joins, spell_join
 from pg_bayes.learn.joins.measure import measure_joins
-from pg_bayes.learn.misfit import table_misfits
 from pg_bayes.learn.reading.scan import Progress
 from pg_bayes.learn.reading.settings import SETTINGS, configure, pinned
 from pg_bayes.learn.train import Options, learn
@@ -18,7 +17,6 @@ from pg_bayes.learn.upkeep.extend import Outgrown
 from pg_bayes.learn.upkeep.refresh import refresh
 from pg_bayes.model.format import dump
 from pg_bayes.model.network import Network
-from pg_bayes.model.spots import MAX_SPOTS, spell_spots
 from pg_bayes.store import links, models, runs
 from pg_bayes.store.catalog import Table, describe_table
 from pg_bayes.store.database import Database
@@ -127,23 +125,16 @@ def recorded(db: Database, oid: int, run: Run) -> Iterator[None]:
 
 
 def learn_anew(
-    db: Database, table: Table, options: Options, progress: Progress, room: float = 1.0
+    db: Database, table: Table, options: Options, progress: Progress
 ) -> tuple[Draft, dict[str, str]]:
     """A model from all of the rows, and the reason for each column that it lacks."""
     with _reading(db, table, options) as draft:
-        learned = learn(db, draft.table, draft.options, progress, room)
+        learned = learn(db, draft.table, draft.options, progress)
     for segment in learned.segments:
         draft.seen.members[str(segment.oid)] |= {"rows": segment.rows, "last": segment.last}
     network = draft.network = learned.network
-    notes = calibrate(db, draft.table, network, learned.sample, progress)
-    network.notes = notes
-    spots = spell_spots([misfit.spot for misfit in table_misfits(network, learned.sample)])
-    # Keep as much of the notes as fits. Without its calibration, a model has wide bounds.
-    fewer = [notes | {"spots": spots[:count]} for count in (MAX_SPOTS // 2, 8, 2) if spots]
-    for network.notes in (*(fewer or [notes]), {"error": notes["error"]}, {}):
-        draft.parts = dump(network)
-        if draft.size <= options.max_size:
-            break
+    network.notes = {"error": mean_error(db, draft.table, network, learned.sample, progress)}
+    draft.parts = dump(network, learned.parts)
     return draft, learned.left_out
 
 
@@ -152,12 +143,12 @@ def take_in_new_rows(db: Database, table: Table, options: Options, progress: Pro
     with pinned(db):
         stored = models.read_current(db, table.oid)
     if not stored:
-        raise Outgrown("its new rows cannot be told from the old", appended=False)
+        raise Outgrown("its new rows cannot be told from the old")
     with _reading(db, table, options) as draft:
         if stored.mark["numbers"] != draft.seen.mark["numbers"] or draft.options != options:
-            raise Outgrown("its columns or keys changed", appended=False)
-        draft.network = refresh(db, draft.table, stored, draft.seen, options.max_size, progress)
-    draft.parts = dump(draft.network)
+            raise Outgrown("its columns or keys changed")
+        draft.network, parts = refresh(db, draft.table, stored, draft.seen, options, progress)
+    draft.parts = dump(draft.network, parts)
     if draft.size > options.max_size:
         raise Outgrown("the model has outgrown its size")
     return draft

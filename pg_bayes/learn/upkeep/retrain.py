@@ -13,7 +13,6 @@ from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
 from pg_bayes.store.runs import Run
 
-_ROOM_WHEN_GROWING = 0.85  # of the size, which leaves the rest to refreshes
 _WORSE_ERROR = 0.1
 
 
@@ -52,7 +51,7 @@ def _attempt(db: Database, oid: int, run: Run, progress: Progress) -> Run:
 
 
 def _draft(db: Database, table: Table, run: Run, progress: Progress) -> job.Draft:
-    options, room = Options.of(runs.remembered_options(db, table.oid)), 1.0
+    options = Options.of(runs.remembered_options(db, table.oid))
     try:
         with suppress(DamagedModel):
             draft = job.take_in_new_rows(db, table, options, progress)
@@ -60,8 +59,7 @@ def _draft(db: Database, table: Table, run: Run, progress: Progress) -> job.Draf
             return draft
     except Outgrown as outgrown:
         run.reason += f", and {outgrown}" if models.list_models(db, table.oid) else ""
-        room = _ROOM_WHEN_GROWING if outgrown.appended else room
-    draft, _ = job.learn_anew(db, table, options, progress, room)
+    draft, _ = job.learn_anew(db, table, options, progress)
     _require_no_worse(db, table, draft)
     return draft
 

@@ -1,7 +1,5 @@
 """What rows written since training do to an answer: all of them may fall inside its filter."""
 
-from copy import copy
-
 import numpy as np
 
 from pg_bayes.model.column import TIMES
@@ -12,17 +10,14 @@ from pg_bayes.query.changes.tails import Tail
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.language.question import Query, Question
 from pg_bayes.query.language.syntax import Select, columns, expressions, walk
-from pg_bayes.query.results.answer import Answer, relative
+from pg_bayes.query.results.answer import Answer
 from pg_bayes.query.states.model import Model
 
 
 def widen(
     model: Model, question: Question, grouping: Grouping, changes: Changes, tail: Tail
-) -> tuple[Grouping, float]:
-    """Let each group have all of the changes. Give also the error that they add up to together."""
-    groups = copy(grouping.groups)
-    groups.sizes = _counts(groups.sizes, changes)
-    errors = [relative(changes.total, groups.rows.sum())]
+) -> Grouping:
+    """Let each group have all of the changes."""
     results: list[Estimate | Pick] = []
     for place, result in enumerate(grouping.aggregates):
         aggregate = question.aggregates[place]
@@ -31,7 +26,6 @@ def widen(
         values, lows, highs = result.numbers
         if not result.taken:
             results.append(result._replace(numbers=_counts(result.numbers, changes)))
-            errors.append(relative(changes.total, values.sum()))
             continue
         # Rows that were not read are taken to lie within the range of the others.
         read = [total for cell in tail.cells for total in cell.totals[place : place + 1]]
@@ -40,16 +34,13 @@ def widen(
         low, high = ends.min(), ends.max()
         if not (np.isfinite(ends).all() and values.any()):
             raise outdated(model, f"new rows may decide this {aggregate.function}()")
-        taken, weights = _counts(result.taken, changes), np.ones(len(values))
-        reach = changes.total * max(-low, high)
-        widths = reach * weights
+        taken = _counts(result.taken, changes)
+        widths = np.full(len(values), changes.total * max(-low, high))
         if aggregate.function == "avg":
-            reach, weights = changes.total * (high - low), taken.values
-            widths = reach / np.maximum(taken.lows, 1)
+            widths = changes.total * (high - low) / np.maximum(taken.lows, 1)
         numbers = Bounded(values, lows - widths, highs + widths)
         results.append(result._replace(numbers=numbers, taken=taken))
-        errors.append(relative(reach, np.abs(values) @ weights))
-    return grouping._replace(groups=groups, aggregates=results), max(errors)
+    return grouping._replace(sizes=_counts(grouping.sizes, changes), aggregates=results)
 
 
 def require_all_groups(
@@ -84,7 +75,7 @@ def require_same_keys(
     model: Model, groupings: list[Grouping], changes: Changes, tail: Tail
 ) -> None:
     """Refuse where a key has gained or lost a value. A missing day would read as an empty one."""
-    for keys, groups, _ in (grouping for grouping in groupings if grouping.keys):
+    for keys, groups, *_ in (grouping for grouping in groupings if grouping.keys):
         # A few short rows fill gaps on old pages, and are taken to be like those read.
         if tail.unseen > changes.removed + tail.read:
             raise outdated(model, "new rows that were not read may make new groups")

@@ -1,7 +1,6 @@
 """Add the new rows that were read to a model's groups, so that they leave no doubt."""
 
 from collections.abc import Iterable
-from copy import copy
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def merge(
     model: Model, question: Question, grouping: Grouping, cells: list[Cell]
 ) -> tuple[Grouping, int]:
     """Give also how many of the rows belong to no group that the model has."""
-    groups = copy(grouping.groups)
+    groups = grouping.groups
     require_some_rows(model, groups.rows.sum())  # or no part of the answer would be the model's
     labels = [
         [grouper.labels[number] for number in classes.tolist()]
@@ -36,7 +35,6 @@ def merge(
         return add_up(numbers, np.array(figures, np.float64), groups.count)
 
     rows = by_group([cell.rows for cell in placed])
-    groups.rows, groups.sizes = groups.rows + rows, _plus(groups.sizes, rows)
     results = []
     for number, result in enumerate(grouping.aggregates):
         assert isinstance(result, Estimate)
@@ -56,12 +54,12 @@ def merge(
             merged = _plus(result.numbers, sums)
         results.append(Estimate(merged, _plus(result.taken, taken), result.type, scale))
     left_out = sum(cell.rows for place, cell in found if place is None)
-    return Grouping(grouping.keys, groups, [*results]), left_out
+    return Grouping(grouping.keys, groups, _plus(grouping.sizes, rows), [*results]), left_out
 
 
 def _plus(numbers: Bounded, more: Values) -> Bounded:
     if numbers.exact:
-        return Bounded.around(numbers.values + more, None)
+        return Bounded.exactly(numbers.values + more)
     return Bounded(*(side + more for side in numbers))
 
 
@@ -72,6 +70,6 @@ def _mean(means: Bounded, old: Bounded, taken: Values, sums: Values) -> Bounded:
 
     values = mixed(means.values, old.values)
     if means.exact and old.exact:
-        return Bounded.around(values, None)
+        return Bounded.exactly(values)
     lows, highs = ([mixed(side, rows) for rows in old[1:]] for side in means[1:])
     return Bounded(values, np.minimum(*lows), np.maximum(*highs))

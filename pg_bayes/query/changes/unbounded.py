@@ -1,4 +1,4 @@
-"""Whether an estimate without bounds, as of bn_count() or the planner, outlives the changes."""
+"""Whether the planner's estimate, which has no bounds, outlives the changes."""
 
 from pg_bayes.model.column import ORDERED, TIMES, Kind
 from pg_bayes.query.changes.outdated import Changes, nothing_known, outdated

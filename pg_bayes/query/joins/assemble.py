@@ -105,7 +105,7 @@ def _changes(model: JoinedModel, accesses: list[Access]) -> Changes:
     for number, access in enumerate(accesses):
         if access.changes and (
             number != model.root.member
-            or not all(r.passage.to_one for r in model.routes().values())
+            or not all(passage.to_one for passage in model.routes().values())
         ):
             name = access.model.table.name
             raise NoModel(

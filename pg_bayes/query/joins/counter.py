@@ -123,12 +123,10 @@ class JoinCounter:
                 others.remove(column)
             pair = parent, branch.member
             used = {(m, models[m].domains[name].number) for m, name in others if m in pair}
-            passages[branch.member] = self._routers[pair].route(parent, branch, used).passage
+            passages[branch.member] = self._routers[pair].route(parent, branch, used)
         if all(len(passage.child) <= 1 for passage in passages.values()):
             return self._fanouts.rows(root, passages)
-        contraction = Contraction(
-            self._requests, lambda _, to: passages[to.member], False, self._messages
-        )
+        contraction = Contraction(self._requests, lambda _, to: passages[to.member], self._messages)
         return float(contraction.flow(root).values[ROWS].sum())
 
     def _router(self, pair: tuple[int, int]) -> Router:

@@ -1,6 +1,6 @@
 """Counts of inner joins among any models, for a planner, where a passage keeps one key at most.
 
-A message is then one vector, with no noise, and a filtered table is contracted once for each key.
+A message is then one vector, and a filtered table is contracted once for each key.
 """
 
 from collections.abc import Hashable, Mapping

@@ -1,6 +1,6 @@
 """Counts of inner joins among tables that are held exactly, for a planner.
 
-With no noise, sums or groups to carry, a message is one vector, and far cheaper than a contraction.
+With no sums or groups to carry, a message is one vector, and far cheaper than a contraction.
 Where the root has many cells, only a fixed draw from the unfiltered join is looked at.
 """
 
@@ -198,7 +198,7 @@ class HeldCounter:
 
         def find() -> Codes:
             turned = Branch(parent, "inner", child.keys, child.own, None, ())
-            (key,) = Router(models, []).route(child.member, turned, set()).passage.child
+            (key,) = Router(models, []).route(child.member, turned, set()).child
             assert key.mapping is not None
             return key.mapping[: self._members[parent].size(child.keys[0])]
 

@@ -4,40 +4,32 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from pg_bayes.engine.comparisons import Comparison
-from pg_bayes.engine.factors import Values
+from pg_bayes.engine.factors import Codes, Values, check_size, combine, representatives
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure, Tally
 from pg_bayes.errors import Unanswerable
-from pg_bayes.model.calibration import DEFAULT_FACTOR, Source
+from pg_bayes.model.cliques import Bins
 from pg_bayes.model.inference import Shape
-from pg_bayes.query.joins.messages import NOISE, ROWS, SUMS, Contraction, Request
-from pg_bayes.query.joins.routes import UNKNOWN_BIAS, Route, Router
-from pg_bayes.query.joins.sampled import STRIDE, Sample, SampledJoin, find_sample
+from pg_bayes.model.sample import SampledRows
+from pg_bayes.query.joins.messages import ROWS, SUMS, Contraction, Request, meet
+from pg_bayes.query.joins.passages import Passage, Way
+from pg_bayes.query.joins.routes import Router
+from pg_bayes.query.joins.sampled import STRIDE, JoinSample, find_sample, joined_rows
 from pg_bayes.query.joins.tree import Branch, Column
-from pg_bayes.query.language.question import LINEAR, Question
 from pg_bayes.query.language.syntax import columns
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.filters import alternatives
-from pg_bayes.query.states.model import Counted, Model, Witness
+from pg_bayes.query.states.model import MAX_JOINED, Model
 from pg_bayes.store.links import Link
 
 T = TypeVar("T")
 
-# Standard errors of a sample. Sums are skewed, and the rows of rare groups few.
-_DEVIATIONS = 2.2
-
-
-class _Doubt(NamedTuple):
-    """What a contraction's bounds depend on, besides its noise."""
-
-    sources: list[tuple[Model, Source]]
-    bias: float
-    together: float  # how many joined rows err as one, and so count as one
+_TRACE = 1e-9  # of a row, for what the models do not expect but cannot rule out
 
 
 class JoinedModel(Model):
@@ -57,21 +49,17 @@ class JoinedModel(Model):
         self._nullable: set[int] = set()
         self._index(root)
         self._sizes: dict[int, int] = {}
-        self._doubts: dict[Shape, _Doubt] = {}
-        self._samples: list[Sample] = []  # one, once it is found; variants share the list
-        self._checker: SampledJoin | None = None  # that this copy's answers are held to
-        self._is_sample = False  # whether this copy answers from that instead
+        self._found: list[JoinSample] = []  # one, once it is found; variants share the list
 
     def begin(self, thrifty: bool = False) -> None:
         super().begin(thrifty)
-        self._doubts.clear()
         for model in self.members:
             model.begin(thrifty)
 
     def size(self, number: int) -> int:
         return self._sizes[number]
 
-    def routes(self, wanted: frozenset[int] = frozenset()) -> dict[int, Route]:
+    def routes(self, wanted: frozenset[int] = frozenset()) -> dict[int, Passage]:
         """Each member's route to its parent, for a question about some columns."""
         return self.remember(
             ("routes", wanted),
@@ -83,29 +71,23 @@ class JoinedModel(Model):
             },
         )
 
-    def witness(self, question: Question) -> Witness | None:
-        if any(a.function not in LINEAR or a.distinct for a in question.aggregates):
+    def sample(self) -> SampledRows | None:
+        # That there is none is not remembered, as training stores it after the models.
+        if not self._found and (found := find_sample(self.members, self.root)):
+            self._found.append(found)
+        if not self._found:
             return None
-        routes = self.routes(frozenset(self.domains[n].number for n in question.columns())).values()
-        if all(route.bias < UNKNOWN_BIAS for route in routes) or not (found := self._sampled()):
-            return None
-        checked, sample = copy(self), copy(self)
-        checked._checker = sample._checker = found
-        sample._is_sample, sample._groups = True, [0]
-        return Witness(checked, sample, found.weight)
 
-    @property
-    def is_checked(self) -> bool:
-        return self._checker is not None
+        def join() -> list[SampledRows | None]:
+            options = {member: self._options(member) for member in self._branches}
+            return [joined_rows(self._found[0], self.members, options, self.size)]
 
-    def knows_each_row(self, columns: frozenset[int]) -> bool:
-        if self._checker:
-            return False
-        wanted = columns.union(*(self._needs(*pair) for pair in self._branches.values()))
-        return all(
-            model.knows_each_row(frozenset(n % STRIDE for n in wanted if n // STRIDE == member))
-            for member, model in enumerate(self.members)
-        )
+        return self.remember("sampled", [b.condition for _, b in self._branches.values()], join)[0]
+
+    def closest_clique(
+        self, vectors: Mapping[int, Values], keys: Sequence[Key], least: float
+    ) -> dict[int, Bins] | None:
+        return None
 
     def tally(
         self,
@@ -114,8 +96,6 @@ class JoinedModel(Model):
         keys: Sequence[Key],
         measures: Sequence[Measure],
     ) -> Tally:
-        if self._checker and self._is_sample:
-            return self._checker.tally(allowed, keys, measures)
         requests = {
             member: Request(
                 model,
@@ -130,29 +110,21 @@ class JoinedModel(Model):
             )
             for member, model in enumerate(self.members)
         }
-        exact = self.knows_each_row(shape.columns)
         routes = self.routes(shape.columns)
-        contraction = Contraction(requests, lambda _, to: routes[to.member].passage, not exact)
+        contraction = Contraction(requests, lambda _, to: routes[to.member])
         flow = contraction.flow(self.root)
-        self._doubts[shape] = _Doubt(
-            contraction.sources,
-            sum(route.bias for route in routes.values()),
-            max(float(flow.values[NOISE].sum() / max(flow.values[ROWS].sum(), 1e-300)), 1),
-        )
         kept = flow.values[ROWS].nonzero()[0]
         values = flow.values if len(kept) == flow.cells else flow.values.take(kept, 1)
         codes = [flow.codes[flow.indices.index(n)].take(kept) for n in range(len(keys))]
-        rows = values[ROWS]
-        # Rows that err together have more noise than single ones can, and so a chance below zero.
-        chances = None if exact else 1 - values[NOISE] / rows
-        return Tally(codes, rows, chances, list(values[SUMS:] / rows))
-
-    def owner(self, number: int) -> tuple[Model, int]:
-        return self.members[number // STRIDE], number % STRIDE
+        by_value = all(passage.way is Way.VALUES for passage in routes.values())
+        inner = all(branch.kind == "inner" for _, branch in self._branches.values())
+        if not contraction.exact and not (by_value and inner):
+            count, possible = self._possible(requests)
+            codes = [np.concatenate((own, possible[n])) for n, own in enumerate(codes)]
+            values = np.hstack((values, np.full((len(values), count), _TRACE)))
+        return Tally(codes, values[ROWS], list(values[SUMS:] / values[ROWS]), contraction.exact)
 
     def can_compare(self, left: int, right: int) -> bool:
-        if self._is_sample:  # whose rows are compared one by one
-            return False
         return left // STRIDE == right // STRIDE and left // STRIDE not in self._nullable
 
     def restricted(self, comparisons: frozenset[Comparison]) -> Model:
@@ -164,33 +136,26 @@ class JoinedModel(Model):
             found.members[member] = self.members[member].restricted(frozenset(local))
         return found
 
-    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
-        """The widest that any member or passage calls for, or else what a sample leaves open."""
-        if self._checker and self._is_sample:
-            return _sampling_widths(noise, rows, self._checker.weight)
-        found = [self._doubts[shape] for shape, _ in sources]
-        bias = max((doubt.bias for doubt in found), default=0.0)
-        together = min((doubt.together for doubt in found), default=1.0)
-        widths: Values = DEFAULT_FACTOR * np.sqrt(noise * (1 + bias * rows / together))
-        if self._checker:  # which sees every kind of error, where it has rows
-            open_ = _sampling_widths(noise / together, rows, self._checker.weight)
-            return np.minimum(widths, open_)
-        for model, source in (pair for doubt in found for pair in doubt.sources):
-            widths = np.maximum(widths, model.widths(kind, [source], noise, rows / together))
-        return widths
-
-    def _sampled(self) -> SampledJoin | None:
-        # That there is none is not remembered, as training stores it after the models.
-        if not self._samples and (found := find_sample(self.members, self.root)):
-            self._samples.append(found)
-        if not self._samples:
-            return None
-
-        def join() -> SampledJoin:
-            options = {member: self._options(member) for member in self._branches}
-            return SampledJoin(self._samples[0], self.members, self.root, options)
-
-        return self.remember("sampled", [b.condition for _, b in self._branches.values()], join)
+    def _possible(self, requests: Mapping[int, Request]) -> tuple[int, dict[int, Codes]]:
+        """Every combination of the keys that each member's own rows can have."""
+        count, codes = 1, dict[int, Codes]()
+        for member, request in requests.items():
+            if not (keys := list(request.keys.values())):
+                continue
+            allowed = meet(request, {})
+            tally = request.model.totals(Shape.of(allowed, keys, ()), allowed, keys, ())
+            own = np.array(tally.keys, np.intp)[:, tally.rows > 0]
+            if member in self._nullable:
+                nulls = (len(request.model.network.columns[key.index_].values) for key in keys)
+                own = np.hstack(
+                    (own, [k.classes(np.full(1, n)) for k, n in zip(keys, nulls, strict=True)])
+                )
+            numbers, size = combine(list(own), [key.size for key in keys], own.shape[1])
+            check_size(count * size, MAX_JOINED, "the groups of this join may have")
+            codes = {number: column.repeat(size) for number, column in codes.items()}
+            distinct = np.tile(own.take(representatives(numbers, size), 1), count)
+            codes, count = codes | dict(zip(request.keys, distinct, strict=True)), count * size
+        return count, codes
 
     def _index(self, branch: Branch) -> None:
         for child in branch.children:
@@ -207,7 +172,7 @@ class JoinedModel(Model):
     def _numbers(self, member: int, names: Sequence[str]) -> set[int]:
         return {member * STRIDE + self.members[member].domains[name].number for name in names}
 
-    def _route(self, wanted: frozenset[int], parent: int, branch: Branch) -> Route:
+    def _route(self, wanted: frozenset[int], parent: int, branch: Branch) -> Passage:
         others = (self._needs(*pair) for pair in self._branches.values() if pair[1] is not branch)
         used = wanted.union(self._needs(parent, branch._replace(own=(), keys=())), *others)
         return self._router.route(parent, branch, {divmod(number, STRIDE) for number in used})
@@ -218,13 +183,6 @@ class JoinedModel(Model):
             raise Unanswerable("models do not cover two columns compared in ON or in a subquery")
         return [_local(member, self.within_clips(part.allowed)) for part in found]
 
-    def _spots(self) -> list[Counted]:
-        return [
-            {member * STRIDE + column: rows for column, rows in spot.items()}
-            for member, model in enumerate(self.members)
-            for spot in model.spots()
-        ]
-
     def _domain(self, name: str) -> Domain:
         member, own = self._names[name]
         domain = self.members[member].domains[own]
@@ -234,13 +192,6 @@ class JoinedModel(Model):
         domain.name, domain.number = name, member * STRIDE + domain.number
         self._sizes[domain.number] = domain.size
         return domain
-
-
-def _sampling_widths(squares: Values, rows: Values, weight: float) -> Values:
-    """For totals from a sample. One with few rows may also have missed a couple."""
-    missed = 2 * weight / np.maximum(rows, 1e-9)
-    widths: Values = _DEVIATIONS * np.sqrt(squares * weight * (1 + missed))
-    return widths
 
 
 def _local(member: int, items: Mapping[int, T]) -> dict[int, T]:

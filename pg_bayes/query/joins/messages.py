@@ -1,6 +1,6 @@
 """Contraction of a join: each table tells its parent what one of the parent's rows joins with.
 
-A message's values are stacked: the joined rows, their noise, and then each measure's sum.
+A message's values are stacked: the joined rows, and then each measure's sum.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -13,14 +13,13 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Index, Sparse, Values, add_up, check_size, join, project
 from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.tree import Key, Measure
-from pg_bayes.model.calibration import Source
 from pg_bayes.model.inference import Shape
 from pg_bayes.query.joins.passages import CHILD, PARENT, Passage
 from pg_bayes.query.joins.tree import Branch
 from pg_bayes.query.states.model import MAX_JOINED, Model
 
 Selection = Mapping[int, Allowed]
-ROWS, NOISE, SUMS = 0, 1, 2
+ROWS, SUMS = 0, 1
 
 
 @dataclass
@@ -35,20 +34,18 @@ class Request:
 
 
 class Contraction:
-    """One pass of messages to the root. `sources` gathers the members' uncertain contractions."""
+    """One pass of messages to the root. It stays `exact` while no member or passage guesses."""
 
     def __init__(
         self,
         requests: Mapping[int, Request],
         passage: Callable[[int, Branch], Passage],
-        bounded: bool,
         remembered: dict[Hashable, Sparse] | None = None,
     ) -> None:
         self._requests = requests
         self._passage = passage
-        self._bounded = bounded
         self._remembered = {} if remembered is None else remembered
-        self.sources: list[tuple[Model, Source]] = []
+        self.exact = True
 
     def flow(self, branch: Branch, links: Sequence[Key] = ()) -> Sparse:
         """The joined rows of a subtree, by some keys of its top table and all that were asked."""
@@ -69,12 +66,11 @@ class Contraction:
                 kept |= dict(zip(names.values(), keys, strict=True))
                 later.append((_renamed(message, names), set(names.values())))
         parts = [
-            self._tally(request, _meet(request, option), kept, factors)
-            for option in request.options
+            self._tally(request, meet(request, option), kept, factors) for option in request.options
         ]
         found = _stack(parts, tuple(kept), tuple(key.size for key in kept.values()), request)
         for message, links_used in later:
-            found = _join(project(found, found.indices), message)
+            found = join(project(found, found.indices), message)
             found = project(found, tuple(i for i in found.indices if i not in links_used))
         return found
 
@@ -100,28 +96,11 @@ class Contraction:
         measures += [product_measure(fanouts)] if factors else []
         keys = list(kept.values())
         shape = Shape.of(allowed, keys, measures)
-        unsure = self._bounded and not model.knows_each_row(shape.columns)
-        squares = [(column, fanout * fanout) for column, fanout in fanouts] if self._bounded else []
-        noises = [
-            product_measure([*squares[:n], (column, vectors[NOISE]), *squares[n + 1 :]])
-            for n, (column, vectors) in enumerate(factors)
-            if self._bounded and vectors[NOISE].any()
-        ]
-        extra = noises + [product_measure(squares)] * bool(unsure and factors)
-        tally = (model.tally if unsure else model.totals)(shape, allowed, keys, measures + extra)
-        values = np.zeros((SUMS + len(request.vectors), len(tally.rows)))
-        means = iter(tally.means)
-        for row in values[SUMS:]:
-            np.multiply(tally.rows, next(means), out=row)
-        fanout = next(means) if factors else 1.0
-        values[ROWS] = tally.rows * fanout
-        for _ in noises:
-            values[NOISE] += tally.rows * next(means)
-        if unsure:
-            self.sources.append((model, (shape, allowed)))
-            known = fanout * fanout * (1.0 if tally.chances is None else tally.chances)
-            values[NOISE] += tally.rows * np.maximum((next(means) if factors else 1.0) - known, 0)
-        return tally.keys, values
+        tally = model.totals(shape, allowed, keys, measures)
+        self.exact &= tally.exact
+        fanout = [tally.rows * tally.means[-1] if factors else tally.rows]
+        sums = [tally.rows * means for means in tally.means[: len(request.vectors)]]
+        return tally.keys, np.array(fanout + sums)
 
     def _message(self, parent: int, branch: Branch) -> Sparse:
         """What a row of the parent joins with, by the parent's keys and all that were asked."""
@@ -144,11 +123,7 @@ class Contraction:
                 flow = _renamed(project(flow, (PARENT, *others)), {PARENT: ("link", 0)})
             else:
                 flow.values = flow.values * chances.values[0]
-            # Which rows match is unknown, though a row that is sure of one match is sure.
-            rows = flow.values[ROWS]
-            sure = np.minimum(rows, 1) if passage.to_one and passage.measured else 0
-            flow.values[NOISE] += rows * (1 - sure)
-        flow.values[NOISE] *= _sharing(passage, flow)
+            self.exact = False
         return flow
 
     def _outer(self, passage: Passage, branch: Branch) -> Sparse:
@@ -157,18 +132,20 @@ class Contraction:
         sizes = tuple(key.size for key in passage.parent)
         check_size(prod(sizes), MAX_JOINED)
 
-        def matches(options: Sequence[Selection]) -> Values:
+        def matches(options: Sequence[Selection]) -> tuple[Values, bool]:
             alone = {branch.member: Request(request.model, options=options)}
-            contraction = Contraction(alone, self._passage, bounded=True)
+            contraction = Contraction(alone, self._passage)
             flow = contraction.flow(branch._replace(children=()), passage.child)
-            self.sources += contraction.sources
             found = contraction._across(passage, flow)
-            return add_up(_flat(found), found.values, prod(sizes))
+            return add_up(_flat(found), found.values[ROWS], prod(sizes)), contraction.exact
 
-        rows, noise = matches(request.options)
+        rows, exact = matches(request.options)
+        # The share of a span that a condition keeps is a guess too.
+        exact &= all(part.shares is None for own in request.options for part in own.values())
+        self.exact &= exact
         hit = np.minimum(rows, 1)
-        if noise.any() and not passage.to_one:
-            every = np.maximum(matches(({},))[ROWS], 1e-300)
+        if not exact and not passage.to_one:
+            every = np.maximum(matches(({},))[0], 1e-300)
             hit = np.minimum(every, 1) * (
                 1 - (1 - np.minimum(rows / every, 1)) ** np.maximum(every, 1)
             )
@@ -180,10 +157,9 @@ class Contraction:
             shares *= prod(_keeps_null(own) for own in below)
             nulls = [prod(_at_null(own, n) for own in below) for n in range(len(nulls))]
         cells = shares.nonzero()[0]
-        doubt = np.where(noise > 0, np.minimum(noise / np.maximum(rows, 1e-300), 1e9) * hit, 0)
-        values = np.array([shares, doubt * (1 - hit > 1e-12), *(shares * null for null in nulls)])
+        values = np.array([shares, *(shares * null for null in nulls)])
         keys = {n: (own, key) for own in below for n, key in own.keys.items()}
-        codes = [*np.unravel_index(cells, sizes)] if sizes else []
+        codes: list[Codes] = [*np.unravel_index(cells, sizes)] if sizes else []
         codes += [
             key.classes(np.full(len(cells), _null(own, key.index_))) for own, key in keys.values()
         ]
@@ -234,21 +210,6 @@ def _merged(flow: Sparse) -> Sparse:
     return Sparse(flow.indices, flow.sizes, [np.arange(size)], values)
 
 
-def _join(flow: Sparse, message: Sparse) -> Sparse:
-    """Rows multiply. Noise is each side's own, carried by the other's rows."""
-    own, theirs = flow.values, message.values
-    left = np.vstack([own, own[ROWS]])
-    right = np.vstack([theirs, theirs[NOISE]])
-    right[NOISE] = theirs[ROWS] ** 2
-    found = join(
-        Sparse(flow.indices, flow.sizes, flow.codes, left),
-        Sparse(message.indices, message.sizes, message.codes, right),
-    )
-    found.values[NOISE] += found.values[-1]
-    found.values = found.values[:-1]
-    return found
-
-
 def _stack(
     parts: list[tuple[list[Codes], Values]],
     indices: tuple[Index, ...],
@@ -264,7 +225,7 @@ def _stack(
     return Sparse(indices, sizes, codes, np.hstack([nothing, *(values for _, values in parts)]))
 
 
-def _meet(request: Request, option: Selection) -> dict[int, Allowed]:
+def meet(request: Request, option: Selection) -> dict[int, Allowed]:
     """Both selections, on the member's real states: an outer join may have added one for NULL."""
     allowed = {}
     for column in {*request.allowed, *option}:
@@ -304,13 +265,6 @@ def _keeps_null(request: Request) -> bool:
 
 def _at_null(request: Request, measure: int) -> float:
     return prod(float(v[_null(request, column)]) for column, v in request.vectors[measure].items())
-
-
-def _sharing(passage: Passage, message: Sparse) -> Values:
-    """Rows with the same key err together."""
-    if len(passage.sharing) == 1:
-        return passage.sharing
-    return passage.sharing.take(message.codes[message.indices.index(("link", 0))])
 
 
 def _flat(message: Sparse) -> Codes:

@@ -1,7 +1,6 @@
 """How one table's rows meet another's: by equal keys, by overlapping spans, or by a stored link."""
 
 from enum import StrEnum
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,9 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Sparse, Values, runs
 from pg_bayes.engine.tree import Key
 from pg_bayes.errors import Unanswerable
-from pg_bayes.model.column import TIMES, Kind
+from pg_bayes.model.column import TIMES, Kind, is_plain_time
 from pg_bayes.model.network import View
-from pg_bayes.query.states.domain import Domain, is_plain_time
+from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.model import Model
 from pg_bayes.store.links import Link
 
@@ -39,8 +38,6 @@ class Passage(NamedTuple):
     parent: list[Key]
     chances: Sparse | None
     to_one: bool  # whether no two of the child's rows have the same key
-    measured: bool  # whether the size of the whole join is known
-    sharing: Values  # by the parent's first key: how many of its rows have the same key
 
 
 def passage(
@@ -58,12 +55,11 @@ def passage(
                 for a, b in zip(own, keys, strict=True)
             ],
             [Key(domain.number, domain.size + 1) for domain in keys],
-            *(None, to_one, True),
-            np.append(parent.inference.totals(keys[0].number), 0) if len(keys) == 1 else np.ones(1),
+            None,
+            to_one,
         )
-    sharing = np.full(1, max(parent.network.rows / max(prod(key.distinct for key in keys), 1), 1))
     if link and way == Way.LINK:
-        return Passage(way, *_bridged(child, parent, link), to_one, True, sharing)
+        return Passage(way, *_bridged(child, parent, link), to_one)
     if len(own) > 1:
         raise Unanswerable(
             "the models do not know every value of this join's key",
@@ -75,7 +71,7 @@ def passage(
         expected = chances.values @ (totals[0][chances.codes[0]] * totals[1][chances.codes[1]])
         chances.values *= link.rows / max(float(expected), 1e-300)
     sides = ([Key(domain.number, domain.size)] for domain in (own[0], keys[0]))
-    return Passage(way, next(sides), next(sides), chances, to_one, bool(link), sharing)
+    return Passage(way, next(sides), next(sides), chances, to_one)
 
 
 def is_unique(model: Model, key: list[Domain]) -> bool:

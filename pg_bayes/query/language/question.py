@@ -55,12 +55,3 @@ class Query(NamedTuple):
     upper: Select | None = None
     estimated: tuple[bool, ...] = ()
     order: tuple[tuple[int, bool], ...] = ()  # each key's number, and whether it descends
-
-    @property
-    def only_sorts(self) -> bool:
-        """Whether the result is all the groups and their aggregates, at most in another order."""
-        upper = self.upper
-        return not upper or (
-            upper == Select(upper.outputs, "", upper.alias, order=upper.order)
-            and all(output.kind in ("key", "aggregate") for output in self.outputs)
-        )

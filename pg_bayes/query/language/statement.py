@@ -30,6 +30,11 @@ class Statement(NamedTuple):
         cell = "pg_catalog.row_to_json(r.*)::pg_catalog.text"
         return f"SELECT ARRAY[{cell}] FROM ({row} FROM {source}) AS r"
 
+    def exact_number(self) -> str:
+        """A query that gives the one value as an array of its text. It must be a number."""
+        number = "q.v::pg_catalog.float8::pg_catalog.text"
+        return f"SELECT ARRAY[{number}] FROM (\n{self.text}\n) AS q (v)"
+
     def exact_texts(self) -> str:
         """A query that gives each row as an array of its values' texts."""
         names = [f"c{number}" for number in range(len(self.names))]

@@ -6,9 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pg_bayes.engine.factors import Codes, Values
+from pg_bayes.engine.factors import Codes
 from pg_bayes.query.aggregates import Grouping
+from pg_bayes.query.bounds.confidence import FLOOR
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.statement import unique
@@ -22,8 +24,7 @@ class Answer(NamedTuple):
     names: list[str]
     columns: list[Cells]
     bounds: dict[int, tuple[Cells, Cells]]
-    # The bound on the worst column's error: sum |estimate - truth| over sum |truth|.
-    error: float
+    error: float  # the most that any value may be off, as the contract measures it
     worst: str = ""
 
     def objects(self) -> list[str]:
@@ -52,8 +53,9 @@ def _templates(names: tuple[str, ...], bounded: tuple[int, ...]) -> tuple[str, s
 
 def plain_answer(query: Query, grouping: Grouping) -> Answer:
     """The answer to a query whose columns are just keys and numeric aggregates."""
-    groups = grouping.groups
-    shown = (groups.rows >= HALF_A_ROW).nonzero()[0] if grouping.keys else np.zeros(1, np.intp)
+    groups, sizes = grouping.groups, grouping.sizes
+    there = sizes.values >= HALF_A_ROW if grouping.keys else np.ones(1, np.bool_)
+    shown = there.nonzero()[0]
     classes = groups.classes()
     if query.order:
         ranks = [
@@ -62,7 +64,7 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
         ]
         shown = shown.take(np.lexsort(ranks[::-1]))
     columns, bounds = [], {}
-    error, worst = (0.0 if query.question.aggregates else rows_error(groups.sizes)), ""
+    error, worst = rows_error(grouping, any(o.kind != "key" for o in query.outputs)), ""
     for position, output in enumerate(query.outputs):
         number = int(output.name)
         if output.kind == "key":
@@ -76,54 +78,56 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
         bounds[position] = (
             (values, values) if exact else (_cells(estimate, 1, shown), _cells(estimate, 2, shown))
         )
-        averages = query.question.aggregates[number].function == "avg"
-        if (own := column_error(estimate, groups.sizes, averages)) > error:
+        if (own := _column_error(estimate, there, sizes.exact)) > error:
             error, worst = own, query.names[position]
     return Answer(query.names, columns, bounds, error, worst)
 
 
-def column_error(estimate: Estimate, sizes: Bounded, averages: bool) -> float:
-    """A column's error at the ends of its bounds, with groups that may be missing or invented."""
-    values, lows, highs = estimate.numbers
-    taken = estimate.taken or sizes
-    if estimate.numbers.exact and taken.exact:
-        return 0.0
-    shown = taken.values >= HALF_A_ROW
-    if not np.isfinite(values).all() or (not shown.any() and taken.highs.any()):
+def rows_error(grouping: Grouping, valued: bool) -> float:
+    """Infinite if a row may be invented, or may be missing with no values to measure that by."""
+    values, lows, highs = grouping.sizes
+    if not all(grouper.complete for grouper in grouping.groups.groupers):
         return np.inf
-    widths, magnitudes = np.maximum(values - lows, highs - values), np.abs(values)
-    if averages:
-        # An average is lost whole if its group is, and weighs as much as its rows.
-        widths = (
-            np.where(taken.lows < HALF_A_ROW, np.maximum(widths, magnitudes), widths) * taken.values
-        )
-        magnitudes = magnitudes * taken.values
-    invented = ghost_share(taken) if averages else 0.0
-    # Each group that is left out is unlikely, so their errors add up as independent ones do.
-    hidden = magnitudes[~shown].sum() + np.sqrt((widths[~shown] ** 2).sum())
-    if not magnitudes[shown].any() and not (taken.lows >= HALF_A_ROW).any() and shown.any():
-        return np.inf  # a zero that may be a NULL
-    return max(invented, relative(widths[shown].sum() + hidden, magnitudes[shown].sum()))
-
-
-def ghost_share(taken: Bounded) -> float:
-    """The share of values that may have no rows at all, and so be wrong however few they claim."""
-    shown = taken.values >= HALF_A_ROW
-    ghosts = np.maximum(np.exp(-taken.values[shown & (taken.lows < HALF_A_ROW)]), 0.1).sum()
-    return float(2 * ghosts / max(shown.sum(), 1))
-
-
-def rows_error(sizes: Bounded) -> float:
-    """The share of the groups that may be missing or invented."""
-    if sizes.exact:
+    if grouping.sizes.exact or not grouping.keys:
         return 0.0
-    shown = sizes.values >= HALF_A_ROW
-    unsure = (shown & (sizes.lows < HALF_A_ROW)).sum() + sizes.values[~shown].sum()
-    return relative(unsure, shown.sum())
+    doubtful = (lows < HALF_A_ROW) & ((values if valued else highs) >= HALF_A_ROW)
+    return np.inf if doubtful.any() else 0.0
 
 
-def relative(error: float | Values, total: float | Values) -> float:
-    return float(error / total) if total and error == error else np.inf if error else 0.0
+def worst_error(numbers: Bounded, certain: NDArray[np.bool_]) -> float:
+    """The most that a column's values may be off, if the truths lie within their bounds.
+
+    An error is relative to the truth, or to `FLOOR` of the largest value that is `certain` to be
+    there. A missing value counts as 0. Here the second may be off by 3, which is 15% of 20:
+
+    >>> numbers = Bounded(*np.array([[2000.0, 0], [2000, 0], [2100, 3]]))
+    >>> round(worst_error(numbers, np.array([True, False])), 2)
+    0.15
+    """
+    values, lows, highs = numbers
+    known = ((lows == values) & (highs == values)) | (np.isnan(lows) & np.isnan(highs))
+    if known.all():
+        return 0.0
+    nearest = np.maximum(np.maximum(lows, -highs), 0)  # to zero
+    floor = FLOOR * nearest[certain & np.isfinite(nearest)].max(initial=0)
+    truths = lows, highs, *(np.clip(end, lows, highs) for end in (-floor, floor))
+    errors = [np.abs(values - truth) / np.maximum(np.abs(truth), floor) for truth in truths]
+    misses = np.where(np.equal(values, truths), 0, errors)[:, ~known]
+    return float(np.nan_to_num(misses, nan=np.inf, posinf=np.inf).max())
+
+
+def _column_error(estimate: Estimate, there: NDArray[np.bool_], all_known: bool) -> float:
+    taken = estimate.taken
+    if estimate.numbers.exact and all_known and (not taken or taken.exact):
+        return 0.0
+    values, lows, highs = map(estimate.rounded, range(3))
+    certain = there
+    if taken:  # NULL counts as 0, in the answer and in the truth
+        there, certain = there & (taken.values >= HALF_A_ROW), there & (taken.lows >= HALF_A_ROW)
+        lows, highs = (np.where(taken.highs >= HALF_A_ROW, side, 0) for side in (lows, highs))
+    lows = np.where(certain, lows, np.minimum(lows, 0))
+    highs = np.where(certain, highs, np.maximum(highs, 0))
+    return worst_error(Bounded(np.where(there, values, 0), lows, highs), certain)
 
 
 def _cells(estimate: Estimate, side: int, groups: Codes) -> Cells:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes
 from pg_bayes.query.aggregates import Grouping
-from pg_bayes.query.estimates import HALF_A_ROW, TYPE_NAMES, Estimate, Pick, Texts, blank
+from pg_bayes.query.estimates import HALF_A_ROW, TYPE_NAMES, Bounded, Estimate, Pick, Texts, blank
 from pg_bayes.query.language.question import Question
 from pg_bayes.query.language.syntax import Expr, sql
 from pg_bayes.query.states.domain import Domain
@@ -27,7 +27,7 @@ class _Array(NamedTuple):
 class GroupTable:
     """The groups of every grouping set that may have a row.
 
-    `sql` has the columns `set`, `rows`, `key0`... and `aggregate0`..., and is for `run`.
+    `sql` has the columns `set`, `key0`... and `aggregate0`..., and is for `run`.
     """
 
     def __init__(self, question: Question, groupings: Sequence[Grouping]) -> None:
@@ -35,12 +35,11 @@ class GroupTable:
         self._parts = [(grouping, _possible(grouping)) for grouping in groupings]
         # A total is there even if it has no rows.
         self.sizes = np.hstack(
-            [np.take(g.groups.sizes, kept, 1) + (not g.keys) for g, kept in self._parts]
+            [np.take(g.sizes, kept, 1) + (not g.keys) for g, kept in self._parts]
         )
         sets = _texts([str(number)] * len(kept) for number, (_, kept) in enumerate(self._parts, 1))
         selected = [
             f"{self._add('pg_catalog.int4', [sets])} AS set",
-            f"{self._add('pg_catalog.float4', [self.sizes[0].astype('f4').astype(str)])} AS rows",
             *(f"{self._key(n, key)} AS key{n}" for n, key in enumerate(question.keys)),
             *(f"{self._aggregate(n)} AS aggregate{n}" for n in range(len(question.aggregates))),
         ]
@@ -107,16 +106,20 @@ class GroupTable:
         flags = (
             [str(flag)] * len(kept) for flag, (_, kept) in zip(grouped, self._parts, strict=True)
         )
-        return self._computed(expr, domains, slots, None if all(grouped) else _texts(flags))
+        flag = None if all(grouped) else self._add("pg_catalog.bool", [_texts(flags)])
+        return _computed(expr, domains, slots, flag)
 
     def _aggregate(self, number: int) -> str:
         results = [(grouping.aggregates[number], kept) for grouping, kept in self._parts]
         if numbers := [(r, kept) for r, kept in results if isinstance(r, Estimate)]:
-            sides = range(1 if all(r.numbers.exact for r, _ in numbers) else 3)
+            sides = range(
+                1 if all(_is_settled(r.numbers.exact, r.taken) for r, _ in numbers) else 3
+            )
             texts = [_texts(r.texts(side, kept) for r, kept in numbers) for side in sides]
             return self._add(f"pg_catalog.{TYPE_NAMES[numbers[0][0].type]}", texts, number)
         picks = [(r, kept) for r, kept in results if isinstance(r, Pick)]
-        sides, first = range(1 if all(pick.exact for pick, _ in picks) else 3), picks[0][0]
+        sides = range(1 if all(_is_settled(p.exact, p.taken) for p, _ in picks) else 3)
+        first = picks[0][0]
         slots = [
             self._add(
                 domain.attribute.base_type,
@@ -125,25 +128,31 @@ class GroupTable:
             )
             for position, domain in enumerate(first.domains)
         ]
-        known = _texts(blank(["t"] * len(kept), pick.taken, kept) for pick, kept in picks)
-        return self._computed(first.expr, first.domains, slots, known)
+        known = [
+            _texts(blank(["t"] * len(kept), pick.taken, side, kept) for pick, kept in picks)
+            for side in sides
+        ]
+        flag = self._add("pg_catalog.bool", known, number)
+        return _computed(first.expr, first.domains, slots, flag)
 
-    def _computed(
-        self, expr: Expr, domains: list[Domain], slots: list[str], known: Texts | None
-    ) -> str:
-        """An expression of the columns in some slots, and NULL where it is not `known`."""
-        pairs = zip(domains, slots, strict=True)
-        row = ", ".join(f"{collated(d, slot)} AS {identifier(d.name)}" for d, slot in pairs)
-        value = f"(SELECT {sql(expr)} FROM (SELECT {row}) AS r)"
-        if known is None:
-            return value
-        return f"CASE WHEN {self._add('pg_catalog.bool', [known])} THEN {value} END"
+
+def _computed(expr: Expr, domains: list[Domain], slots: list[str], known: str | None) -> str:
+    """An expression of the columns in some slots, and NULL where it is not `known`."""
+    pairs = zip(domains, slots, strict=True)
+    row = ", ".join(f"{collated(d, slot)} AS {identifier(d.name)}" for d, slot in pairs)
+    value = f"(SELECT {sql(expr)} FROM (SELECT {row}) AS r)"
+    return f"CASE WHEN {known} THEN {value} END" if known else value
+
+
+def _is_settled(exact: bool, taken: Bounded | None) -> bool:
+    """Whether both an aggregate's values and which of them are NULL are known."""
+    return exact and not (taken and ((taken.lows < HALF_A_ROW) & (taken.highs >= HALF_A_ROW)).any())
 
 
 def _possible(grouping: Grouping) -> Codes:
     if not grouping.keys:
         return np.zeros(1, np.intp)
-    return (grouping.groups.sizes.highs >= HALF_A_ROW).nonzero()[0]
+    return (grouping.sizes.highs >= HALF_A_ROW).nonzero()[0]
 
 
 def _examples(grouping: Grouping, key: int, column: int, groups: Codes) -> list[str | None]:

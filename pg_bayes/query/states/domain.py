@@ -16,7 +16,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.errors import Unanswerable
-from pg_bayes.model.column import NUMBERS, ORDERED, TIMES, Column, Kind
+from pg_bayes.model.column import NUMBERS, ORDERED, TIMES, Column, Kind, is_plain_time
 from pg_bayes.store.catalog import Attribute
 from pg_bayes.store.database import array
 
@@ -130,6 +130,8 @@ class Domain:
         if (after := self.nearest(key, 1, False)) != key:  # no value can be equal to it
             return (self.locate(after)[0],) * 2
         through = float(_between(low, key) / _between(low, high)) if high > low else 0.0
+        # Rounding must not put a key that lies inside the span at one of its ends.
+        through = min(max(through, 1e-8), 1 - 1e-8) if low < key < high else through
         begin = stop - 1 + through * (1 - 1 / distinct)
         return (start if start < stop - 1 else begin), (
             stop if key == high else begin + 1 / distinct
@@ -251,8 +253,3 @@ def _between(low: Any, high: Any) -> Any:
 
 def _unpadded(text: str) -> Any:
     return text.rstrip(" ")
-
-
-def is_plain_time(text: str) -> bool:
-    """Whether a time's ISO text has a year from 1 to 9999."""
-    return text[4:5] == "-" and text[:4].isdigit() and not text.endswith("BC")

@@ -14,7 +14,6 @@ from pg_bayes.query.language.syntax import COMPARISONS, Expr, columns
 from pg_bayes.query.states import single
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.model import TRUE, Classes, Figures, Model, Rows
-from pg_bayes.query.states.relating import is_condition
 
 # Sending more combinations than this share of the rows is slower than the exact query.
 MAX_SHARE = 0.04
@@ -47,16 +46,16 @@ class Joint:
         true: NDArray[np.bool_] = self.model.truths(self.expr, self._rows(states)) == TRUE
         return true.take(numbers)
 
-    def figures(self, codes: list[Codes]) -> tuple[Figures, Values | None]:
-        """Its value as a float, and in spans its deviation."""
+    def figures(self, codes: list[Codes]) -> tuple[Figures, single.Spread | None]:
+        """Its value as a float, and how that varies within spans."""
         if len(self.domains) == 1:
-            found, deviations = single.figures(self.model, self.domains[0], self.expr)
+            found, spread = single.figures(self.model, self.domains[0], self.expr)
             numbers = self._examples[0].take(codes[0])
         else:
             numbers, states = self.combinations(codes)
-            found, deviations = self.model.figures(self.expr, self._rows(states)), None
+            found, spread = self.model.figures(self.expr, self._rows(states)), None
         found = found._replace(values=found.values.take(numbers), known=found.known.take(numbers))
-        return found, None if deviations is None else deviations.take(numbers)
+        return found, spread and single.Spread(*(side.take(numbers) for side in spread))
 
     def classes(self, codes: list[Codes]) -> tuple[Classes, list[Codes]]:
         """Its distinct values, and for each of them a state of every column."""
@@ -84,7 +83,7 @@ class Joint:
     def _merge(self, domain: Domain) -> tuple[Codes, int]:
         """Make one class of the states that the expression cannot tell apart."""
         parts = _parts_on(self.expr, domain.name)
-        if not all(map(is_condition, parts)):
+        if not all(map(_is_condition, parts)):
             if len(self.domains) > 1:
                 domain.require_whole("an expression over several columns")
             return np.arange(domain.size), domain.size
@@ -122,11 +121,10 @@ class Coarse:
     def suits(model: Model, expr: Expr) -> bool:
         return bool(_compared_ranks(model, expr))
 
-    def shares(self, codes: list[Codes]) -> tuple[Values, NDArray[np.bool_]]:
-        """The share of each parcel that meets it, and whether that is only a guess."""
+    def shares(self, codes: list[Codes]) -> Values:
+        """The share of each parcel that is expected to meet it."""
         known = np.minimum(*codes) > 0
-        tied = known & (codes[0] == codes[1])
-        return np.where(tied, self._tied, known & self._compare(*codes)), tied
+        return np.asarray(np.where(codes[0] == codes[1], self._tied, self._compare(*codes)) * known)
 
 
 def ordering(model: Model, expr: Expr) -> Comparison | None:
@@ -160,9 +158,14 @@ def _compared_ranks(model: Model, expr: Expr) -> list[Codes]:
     )
 
 
+def _is_condition(expr: Expr) -> bool:
+    compares = expr.kind == "operator" and (expr.name in COMPARISONS or "~" in expr.name)
+    return compares or expr.kind in ("and", "or", "not", "is", "in")
+
+
 def _parts_on(expr: Expr, name: str) -> list[Expr]:
     """The largest parts of an expression that mention one column and no other."""
     names = columns(expr)
-    if names == {name} and (expr.kind == "column" or is_condition(expr)):
+    if names == {name} and (expr.kind == "column" or _is_condition(expr)):
         return [expr]
     return [part for arg in expr.args for part in _parts_on(arg, name)] if name in names else []

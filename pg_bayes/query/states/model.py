@@ -14,13 +14,13 @@ from pg_bayes.engine.comparisons import Comparison
 from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import SMALL, Allowed
-from pg_bayes.engine.tree import Key, Measure, Tally
+from pg_bayes.engine.tree import Key, Measure, Tally, require_memory
 from pg_bayes.errors import DamagedModel, TooLarge
-from pg_bayes.model.calibration import Calibration, Source
+from pg_bayes.model.cliques import Bins, Cliques, TrueCounts
 from pg_bayes.model.inference import Inference, Shape
+from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.restriction import Restriction
-from pg_bayes.model.spots import read_spots
-from pg_bayes.query.language.question import Question
+from pg_bayes.model.sample import SampledRows
 from pg_bayes.query.language.syntax import Expr, column, columns, form, replace, sql, walk
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.store.catalog import Table
@@ -44,10 +44,6 @@ _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
 Rows = Sequence[tuple[Domain, str]]
 
 
-# For each column of a spot: the rows of each state, and the same times the spot's vector.
-Counted = dict[int, tuple[Values, Values]]
-
-
 class Figures(NamedTuple):
     """An expression's value on each row, as a float."""
 
@@ -65,12 +61,11 @@ class Classes(NamedTuple):
     labels: list[str]  # for each class, JSON
 
 
-class Witness(NamedTuple):
-    """Two models to ask the same: one whose bounds count on being checked, and a sample."""
+class Step(NamedTuple):
+    """A contraction that a statement ran: on one clique, or else on the tree."""
 
-    checked: "Model"
-    sample: "Model"
-    weight: float  # the rows that a sampled one stands for
+    shape: Shape
+    clique: TrueCounts | None
 
 
 class Model:
@@ -84,7 +79,8 @@ class Model:
         self.inference = inference
         self.network = inference.network
         self.most_rows = float(self.network.rows)
-        self.calibration = Calibration(inference)
+        self.cliques = Cliques(inference)
+        self._samples = LazyList(len(self.network.samples), self._sampled)
         self.domains = Memo(self._domain)
         self._for_statement: dict[Hashable, Any] = {}
         self.refusals: set[Hashable] = set()
@@ -94,8 +90,13 @@ class Model:
         self._totals: dict[Hashable, tuple[Tally, object]] = {}
         self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
-        self.shapes: list[Shape] = []  # of this statement's contractions
-        self._allowance, self._groups = [inf], [0]  # in lists, which variants share
+        self.steps: list[Step] = []  # of this statement
+        self.consulted: set[SampledRows] = set()  # likewise
+        self._allowance, self._groups, self._held = (
+            [inf],
+            [0],
+            [0],
+        )  # in lists, which variants share
         self.passing = passing  # functions whose results do not outlast a statement
 
     def begin(self, thrifty: bool = False) -> None:
@@ -103,34 +104,34 @@ class Model:
         self._allowance[0] = (
             max(MIN_ALLOWANCE, self.network.rows // ROWS_PER_ITEM) if thrifty else inf
         )
-        self._groups[0] = 0
+        self._groups[0] = self._held[0] = 0
         self._for_statement.clear()
-        self.shapes.clear()
+        self.steps.clear()
+        self.consulted.clear()
 
     def size(self, number: int) -> int:
         """How many states a column has."""
         return self.network.columns[number].size
 
     def knows_each_row(self, columns: frozenset[int]) -> bool:
-        """Whether answers about some columns are exact."""
-        return self.inference.knows_each_row(columns)
+        """Whether one clique holds some columns with all their values."""
+        whole = not any(self.network.columns[column].spans for column in columns)
+        return whole and any(not c.coarse(columns) for c in self.cliques.candidates[columns])
 
-    def widths(self, kind: str, sources: Sequence[Source], noise: Values, rows: Values) -> Values:
-        """Half the width of each group's interval."""
-        return self.calibration.widths(kind, sources, noise, rows)
+    def sample(self) -> SampledRows | None:
+        """The stored rows that vouch for what no clique holds."""
+        return self._samples[0] if self._samples else None
 
-    def spots(self) -> list[Counted]:
-        """The places where the network is known to be wrong."""
-        return self.remember("spots", [], self._spots)
+    def closest_clique(
+        self, vectors: Mapping[int, Values], keys: Sequence[Key], least: float
+    ) -> dict[int, Bins] | None:
+        """As `Cliques.closest`."""
+        return self.cliques.closest(vectors, keys, least)
 
-    def witness(self, question: Question) -> Witness | None:
-        """What checks the answer to a question, if it needs that and can have it."""
-        return None
-
-    @property
-    def is_checked(self) -> bool:
-        """Whether this is one of a witness's models, whose sample shows any tie as it is."""
-        return False
+    def hold(self, size: int) -> None:
+        """Account for bytes that the statement is about to keep until it ends."""
+        self._held[0] += size
+        require_memory(self._held[0])
 
     def spend(self, count: int, items: str) -> None:
         """Account for groups or values that go through the server one by one."""
@@ -151,11 +152,16 @@ class Model:
     ) -> Tally:
         """Run one contraction."""
         self.db.poll()
-        self.shapes.append(shape)
+        for clique in () if self._restriction else self.cliques.candidates[shape.columns]:
+            if tally := clique.tally(shape, allowed, keys, measures):
+                self.steps.append(Step(shape, clique))
+                return tally
+        self.steps.append(Step(shape, None))
         limit = min(MAX_JOINED, self._allowance[0] * JOINED_PER_ITEM)
         if self._restriction:
             return self._restriction.tally(shape, allowed, keys, measures, limit)
-        return self.inference.plans[shape].tally(allowed, keys, measures, limit)
+        tally = self.inference.plans[shape].tally(allowed, keys, measures, limit)
+        return tally if shape.columns else tally._replace(exact=True)
 
     def totals(
         self,
@@ -179,10 +185,6 @@ class Model:
                 del self._totals[next(iter(self._totals))]
             self._totals[identity] = merged, parts  # kept, so that no others get their identities
         return merged
-
-    def owner(self, number: int) -> tuple["Model", int]:
-        """The model of the table that a column belongs to, and the column's number there."""
-        return self, number
 
     def can_compare(self, left: int, right: int) -> bool:
         """Whether `restricted` takes a comparison of two columns."""
@@ -327,12 +329,8 @@ class Model:
                 return bool(node.args[0].args) and not columns(node)
         return node.kind == "user_cast"
 
-    def _spots(self) -> list[Counted]:
-        totals = self.inference.totals
-        return [
-            {column: (totals(column), totals(column) * vector) for column, vector in spot.items()}
-            for spot in read_spots(self.network)
-        ]
+    def _sampled(self, number: int) -> SampledRows:
+        return SampledRows.of(self.network.samples[number])
 
     def _domain(self, name: str) -> Domain:
         attribute = next(a for a in self.table.attributes if a.name == name)

@@ -13,6 +13,7 @@ from pg_bayes.query.language.syntax import NULL, Expr, columns
 from pg_bayes.query.states import single
 from pg_bayes.query.states.filters import alternatives
 from pg_bayes.query.states.model import Figures, Model
+from pg_bayes.query.states.single import Spread
 
 INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8 = 21, 23, 20, 1700, 700, 701
 NUMBER_TYPES = (INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8)  # each is converted to any later one
@@ -26,19 +27,24 @@ class NotPolynomial(Exception):
     """The expression has to be evaluated for each combination of its columns' values."""
 
 
-class Term(NamedTuple):
-    """A product, over columns, of a share of each state's rows and of a number.
+class Number(NamedTuple):
+    """A number's mean on each state of a column, and how it varies within any spans."""
 
-    A number is its mean on each state, and on spans a signed deviation from it.
-    """
+    means: Values
+    spread: Spread | None = None
+    linear: bool = True  # in the column, so that a span's mean is true of its rows as a whole
+
+
+class Term(NamedTuple):
+    """A product, over columns, of a share of each state's rows and of a number."""
 
     coefficient: float
     shares: dict[int, Values]
-    numbers: dict[int, tuple[Values, Values | None]]
+    numbers: dict[int, Number]
 
     def measure(self) -> Measure:
         vectors = dict(self.shares)
-        for column, (means, _) in self.numbers.items():
+        for column, (means, *_) in self.numbers.items():
             vectors[column] = vectors[column] * means if column in vectors else means
         return Measure(vectors)
 
@@ -91,6 +97,7 @@ def indicator(model: Model, condition: Expr, wanted: bool = True) -> list[Term]:
     for allowed, joint in alternatives(model, condition, wanted):
         if joint:
             raise NotPolynomial
+        model.hold(8 * sum(map(model.size, allowed)))
         shares = {n: part.weights(model.size(n)) for n, part in allowed.items()}
         terms.append(Term(1.0, shares, {}))
     return terms
@@ -137,22 +144,20 @@ def _days(model: Model, date: Expr) -> Polynomial:
     return _leaf(*single.figures(model, domain, days), domain.number)
 
 
-def _leaf(
-    found: Figures, deviations: Values | None = None, column: int | None = None
-) -> Polynomial:
+def _leaf(found: Figures, spread: Spread | None = None, column: int | None = None) -> Polynomial:
     if found.type not in NUMBER_TYPES or not (np.abs(found.values) < _LIMITS[FLOAT8]).all():
         raise NotPolynomial
     scale = None if found.type in (FLOAT4, FLOAT8) else found.scale
     known = found.values[found.known > 0]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    if deviations is not None:  # the means of spans do not show their ends
-        reach = 4 * float(deviations.max())
-        low, high = (low - reach if low < 0 else 0.0), high + reach
+    if spread and len(known):
+        there = found.known > 0
+        low, high = float(spread.lows[there].min()), float(spread.highs[there].max())
     if column is None:
         value = [Term(low, {}, {})] if low else []
         return Polynomial(value, ALWAYS if len(known) else [], found.type, scale, low, high)
     present = ALWAYS if found.known.all() else [Term(1.0, {column: found.known}, {})]
-    value = [Term(1.0, {}, {column: (found.values, deviations)})]
+    value = [Term(1.0, {}, {column: Number(found.values, spread)})]
     return Polynomial(value, present, found.type, scale, low, high)
 
 
@@ -188,14 +193,14 @@ def _reciprocal(number: Polynomial, kind: int) -> Polynomial:
     if kind in (INT2, INT4, INT8) or len(number.value) != 1 or number.value[0].shares:
         raise NotPolynomial
     ((coefficient, _, numbers),) = number.value
-    inverses: dict[int, tuple[Values, Values | None]] = {}
+    inverses: dict[int, Number] = {}
     largest = abs(1 / coefficient)
-    for column, (means, deviations) in numbers.items():
+    for column, (means, spread, _) in numbers.items():
         known = number.present[0].shares.get(column, 1.0) if len(number.present) == 1 else None
-        if deviations is not None or known is None or ((means == 0) * known).any():
+        if spread or known is None or ((means == 0) * known).any():
             raise NotPolynomial
         inverse = np.divide(1, means, out=np.zeros_like(means), where=means != 0)
-        inverses[column] = inverse, None
+        inverses[column] = Number(inverse)
         largest *= float(np.abs(inverse).max(initial=0))
     value = [Term(1 / coefficient, {}, inverses)]
     return number._replace(value=value, scale=None, low=-largest * (number.low < 0), high=largest)
@@ -249,10 +254,21 @@ def _multiply(first: Term, second: Term) -> Term:
     for column in first.shares.keys() & second.shares.keys():
         shares[column] = np.minimum(first.shares[column], second.shares[column])
     for column in first.numbers.keys() & second.numbers.keys():
-        (a, stray_a), (b, stray_b) = first.numbers[column], second.numbers[column]
-        if stray_a is None and stray_b is None:
-            numbers[column] = a * b, None
-        else:
-            stray_a, stray_b = (np.zeros_like(a) if s is None else s for s in (stray_a, stray_b))
-            numbers[column] = a * b + stray_a * stray_b, a * stray_b + b * stray_a
+        numbers[column] = _product(first.numbers[column], second.numbers[column])
     return Term(first.coefficient * second.coefficient, shares, numbers)
+
+
+def _product(first: Number, second: Number) -> Number:
+    if not (first.spread or second.spread):
+        return Number(first.means * second.means)
+    a, b = (n.spread or Spread(np.zeros_like(n.means), n.means, n.means) for n in (first, second))
+    corners = [one * other for one in a[1:] for other in b[1:]]
+    return Number(
+        first.means * second.means + a.deviations * b.deviations,
+        Spread(
+            first.means * b.deviations + second.means * a.deviations,
+            np.minimum.reduce(corners),
+            np.maximum.reduce(corners),
+        ),
+        first.linear and second.linear and not (first.spread and second.spread),
+    )

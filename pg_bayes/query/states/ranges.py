@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pg_bayes.engine.relation import Allowed
-from pg_bayes.model.column import NUMBERS, TIMES, Kind
+from pg_bayes.model.column import NUMBERS, TIMES, Kind, is_plain_time
 from pg_bayes.query.language.syntax import COMPARISONS, NULL, Expr, columns, sql
-from pg_bayes.query.states.domain import Domain, is_plain_time
+from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.model import Model
 
 Stretches = list[tuple[float, float]]
+
+# The least share that is kept, or left out, of a span whose rows may go either way.
+TRACE = 1e-9
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<>": "<>"}
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d( (?:[01]\d|2[0-3]):\d\d:\d\d)?", re.ASCII)
@@ -35,15 +38,16 @@ class Ranges(NamedTuple):
 
     stretches: Stretches  # in order, and apart
     null: bool | None
+    cut: frozenset[int] = frozenset()  # the spans that a constant lies in
 
     def allowed(self, domain: Domain) -> Allowed:
         stretches = self.stretches
         if self.null and domain.column.has_null:
             stretches = _unite([*stretches, (domain.null, domain.null + 1)])
-        if not stretches:
+        if not stretches and not self.cut:
             return Allowed(0, 0)
-        start, stop = stretches[0][0], stretches[-1][1]
         if not domain.column.spans:
+            start, stop = stretches[0][0], stretches[-1][1]
             if len(stretches) == 1:
                 return Allowed(int(start), int(stop))
             mask = np.zeros(domain.size, np.bool_)
@@ -55,6 +59,8 @@ class Ranges(NamedTuple):
             shares[int(low) : int(high)] += 1
             shares[int(low)] -= low % 1
             shares[int(high)] += high % 1
+        # Where the values lie in such a span is a guess, which must not pass for all or none.
+        shares[[*self.cut]] = shares[[*self.cut]].clip(TRACE, 1 - TRACE)
         return Allowed.of(shares[:-1].clip(0, 1))
 
 
@@ -122,13 +128,17 @@ def _compare(model: Model, domain: Domain, operator: str, constant: Expr) -> Ran
     if key is None:
         return None
     if not domain.ordered:
-        return Ranges(domain.find(key), None)
+        return _cutting(domain.find(key))
     start, stop = domain.locate(key)
     if operator[0] == "<":
         start, stop = 0, start if operator == "<" else stop
     elif operator[0] == ">":
         start, stop = stop if operator == ">" else start, domain.null
-    return Ranges([(start, stop)] if start < stop else [], None)
+    return _cutting([(start, stop)] if start < stop else [])
+
+
+def _cutting(stretches: Stretches) -> Ranges:
+    return Ranges(stretches, None, frozenset([int(e) for ends in stretches for e in ends if e % 1]))
 
 
 def _among(model: Model, domain: Domain, constants: tuple[Expr, ...]) -> Ranges | None:
@@ -140,12 +150,12 @@ def _among(model: Model, domain: Domain, constants: tuple[Expr, ...]) -> Ranges 
     # Past a few calls to the server, one call over all the states is quicker.
     if len(constants) > 8 and not domain.column.spans and _literal(domain, constants[0]) is None:
         return None
-    stretches = []
+    parts = []
     for constant in constants:
         if not (equal := _compare(model, domain, "=", constant)):
             return None
-        stretches += equal.stretches
-    return Ranges(_unite(stretches), None)
+        parts.append(equal)
+    return _either(parts)
 
 
 def _key(model: Model, domain: Domain, constant: Expr) -> Any:
@@ -235,21 +245,22 @@ def _negate(ranges: Ranges, domain: Domain) -> Ranges:
         if start > position:
             gaps.append((position, start))
         position = stop
-    return Ranges(gaps, None if ranges.null is None else not ranges.null)
+    return Ranges(gaps, None if ranges.null is None else not ranges.null, ranges.cut)
 
 
 def _both(parts: list[Ranges], domain: Domain) -> Ranges:
     match parts:
-        case [([(start, stop)], None), ([(later, earlier)], None)]:  # as BETWEEN gives
+        case [([(start, stop)], None, cut), ([(later, earlier)], None, more)]:  # as BETWEEN gives
             start, stop = max(start, later), min(stop, earlier)
-            return Ranges([(start, stop)] if start < stop else [], None)
+            return Ranges([(start, stop)] if start < stop else [], None, cut | more)
     return _negate(_either([_negate(part, domain) for part in parts]), domain)
 
 
 def _either(parts: list[Ranges]) -> Ranges:
     nulls = [part.null for part in parts]
     null = True if True in nulls else None if None in nulls else False
-    return Ranges(_unite([stretch for part in parts for stretch in part.stretches]), null)
+    stretches = _unite([stretch for part in parts for stretch in part.stretches])
+    return Ranges(stretches, null, frozenset().union(*[part.cut for part in parts]))
 
 
 def _unite(stretches: Stretches) -> Stretches:

@@ -10,7 +10,6 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.engine.relation import Allowed
@@ -23,8 +22,7 @@ from pg_bayes.store.database import array
 
 MAX_PROBES = 8000
 MAX_LAYERS = 4  # groups that one span may be shared among
-# The share of what no probe met, which stays in doubt.
-_TRACE = 1e-6
+_TRACE = 1e-6  # the share of what no probe met, which may yet be there
 
 _EQUALITIES = (("operator", "="), ("operator", "<>"))
 _ORDERED_TYPES = (
@@ -53,6 +51,15 @@ class Grouping(NamedTuple):
     classes: Classes
     layers: list[tuple[Codes, Values]]  # none where every state has just one class
     domain: Domain  # whose texts the classes' examples index
+    complete: bool = True  # if not, a span may hide a class that no probe met
+
+
+class Spread(NamedTuple):
+    """How a number varies within each state."""
+
+    deviations: Values  # signed, so that a product's mean can be told
+    lows: Values
+    highs: Values
 
 
 def selection(model: Model, domain: Domain, condition: Expr) -> Allowed:
@@ -74,7 +81,9 @@ def grouping(model: Model, domain: Domain, expr: Expr) -> Grouping:
     def compute() -> Grouping:
         cut = _cut_spans(model, domain, expr, "a grouping")
         if cut is not None:
-            return _share_spans(model, domain, expr, cut.nonzero()[0])
+            # Between two changes lies a class of any width, such as that of one price.
+            shared = _share_spans(model, domain, expr, cut.nonzero()[0])
+            return shared._replace(complete=bool(cut.max() == 1))
         numbers, examples, labels = model.classes(expr, [(domain, domain.lows)])
         return Grouping(
             Classes(numbers[domain.places], domain.states[examples], labels), [], domain
@@ -83,10 +92,10 @@ def grouping(model: Model, domain: Domain, expr: Expr) -> Grouping:
     return model.remember(("grouping", expr), [expr], compute)
 
 
-def figures(model: Model, domain: Domain, expr: Expr) -> tuple[Figures, NDArray[np.float64] | None]:
-    """A number's mean on each state, and for spans how it strays from that: a signed deviation."""
+def figures(model: Model, domain: Domain, expr: Expr) -> tuple[Figures, Spread | None]:
+    """A number's mean on each state, and how it varies within any spans."""
 
-    def compute() -> tuple[Figures, NDArray[np.float64] | None]:
+    def compute() -> tuple[Figures, Spread | None]:
         low = model.figures(expr, [(domain, domain.lows)])
         low = low._replace(values=low.values[domain.places], known=low.known[domain.places])
         spans = domain.column.spans
@@ -96,10 +105,12 @@ def figures(model: Model, domain: Domain, expr: Expr) -> tuple[Figures, NDArray[
             if _cut_spans(model, domain, expr, "this aggregate") is not None:
                 domain.require_whole("this aggregate")
             return low, None
-        deviations = np.zeros(domain.size)
-        deviations[spans.states] = np.sqrt(spans.variances)
+        spread = Spread(np.zeros(domain.size), low.values.copy(), low.values.copy())
+        spread.deviations[spans.states] = np.sqrt(spans.variances)
+        for side, texts in ((spread.lows, domain.texts), (spread.highs, domain.top_texts)):
+            side[spans.states] = [domain.key(texts[state] or "") for state in spans.states.tolist()]
         low.values[spans.states] = spans.means
-        return low, deviations
+        return low, spread
 
     return model.remember(("figures", expr), [expr], compute)
 
@@ -142,39 +153,39 @@ def _probes(domain: Domain, states: Codes) -> list[str]:
     return [text for state in states.tolist() for text in domain.probes(state, count)]
 
 
-def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> NDArray[np.bool_] | None:
-    """The spans within which an expression may change, if there are any."""
+def _cut_spans(model: Model, domain: Domain, expr: Expr, purpose: str) -> Codes | None:
+    """For each span, how many of an expression's parts may change within it, if any may."""
     if not (spans := domain.column.spans):
         return None
-    cut = np.zeros(domain.size, np.bool_)
-    cut[spans.states] = _may_change(model, domain, expr)[domain.places][spans.states]
-    cut &= domain.places < len(domain.states) - 1
-    if not cut.any():
+    cut = np.zeros(domain.size, np.intp)
+    cut[spans.states] = _changes(model, domain, expr)[domain.places][spans.states]
+    cut *= domain.places < len(domain.states) - 1
+    if not (count := np.count_nonzero(cut)):
         return None
     # Probes cannot stand for values that have no order, or that an expression jumps about among.
-    if not domain.ordered or (cut.sum() > 2 and _is_erratic(expr, domain)) or expr.kind == "column":
+    if not domain.ordered or (count > 2 and _is_erratic(expr, domain)) or expr.kind == "column":
         domain.require_whole(purpose)
     return cut
 
 
-def _may_change(model: Model, domain: Domain, expr: Expr) -> NDArray[np.bool_]:
-    changes = np.zeros(len(domain.states), np.bool_)
+def _changes(model: Model, domain: Domain, expr: Expr) -> Codes:
+    changes = np.zeros(len(domain.states), np.intp)
     if expr.kind == "column":
-        return ~changes
+        return changes + 2  # any number of times
     if not columns(expr) or ((expr.kind, expr.name) == ("is", "NULL") and _is_itself(expr.args[0])):
         return changes
     if domain.ordered and _is_monotone(expr, domain):
-        return model.differs(expr, domain)
+        return changes + model.differs(expr, domain)
     if (expr.kind == "in" or expr[:2] in _EQUALITIES) and len(expr.args) <= 16:
         subject, *constants = expr.args
         if domain.ordered and _is_monotone(subject, domain) and not any(map(columns, constants)):
             for test in (Expr("operator", o, (subject, c)) for c in constants for o in ("<", "<=")):
-                changes |= model.differs(test, domain)
+                changes += model.differs(test, domain)
             return changes
     if coarse := _coarse_time(expr, domain):
-        return _may_change(model, domain, coarse)
+        return _changes(model, domain, coarse)
     for arg in expr.args:
-        changes |= _may_change(model, domain, arg)
+        changes += _changes(model, domain, arg)
     return changes
 
 
