@@ -13,6 +13,7 @@ PARTS = (
     "accuracy",
     "sizes",
     "trust",
+    "hostile",
     "speed",
     "interfaces",
     "fallbacks",

@@ -4,6 +4,7 @@ import importlib.util
 import time
 from collections.abc import Callable, Iterable
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -30,10 +31,15 @@ class Bench:
         self.dsn = self.start()
         self.training_seconds: dict[tuple[str, str], float] = {}
         self.keep_models = keep_models
-        spec = importlib.util.spec_from_file_location("score", shared / "workloads" / "score.py")
+
+    @cached_property
+    def scorer(self) -> Any:
+        path = self.shared / "workloads" / "score.py"
+        spec = importlib.util.spec_from_file_location("score", path)
         assert spec and spec.loader
-        self.scorer: Any = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(self.scorer)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
 
     def start(self) -> str:
         return start_server(self.server, _SETTINGS).dsn
