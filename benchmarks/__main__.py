@@ -13,6 +13,8 @@ PARTS = (
     "accuracy",
     "sizes",
     "trust",
+    "texts",
+    "pivots",
     "hostile",
     "speed",
     "interfaces",

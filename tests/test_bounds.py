@@ -16,7 +16,7 @@ from psycopg import errors
 from random_sql import TYPES, DashboardQueries, table_sql
 
 import pg_bayes
-from pg_bayes.engine.slab import ExpectedSlab, SlabPlan
+from pg_bayes.engine.slab import SlabPlan
 from pg_bayes.engine.tree import Key
 from pg_bayes.model.column import Kind
 from pg_bayes.model.inference import Inference, Shape
@@ -188,17 +188,17 @@ def test_no_group_is_invented_and_none_that_matters_is_missing(orders):
 def test_running_totals_give_what_the_tree_gives(orders):
     learned = learned_from(orders, max_size=80_000)
     inference, columns = Inference(learned.network), learned.network.columns
-    examiner, kinds = Examiner(columns, learned.sample), set()
+    examiner, compared = Examiner(columns, learned.sample), 0
     for question in examiner.aggregates(500):
         keys = [Key(number, columns[number].size) for number in question.keys]
         shape = Shape.of(question.allowed, keys, examiner.measures_of(question))
-        if isinstance(plan := inference.plans[shape], SlabPlan):
-            kinds.add(isinstance(plan.slab, ExpectedSlab))
+        if isinstance(inference.plans[shape], SlabPlan):
+            compared += 1
             quick = examiner.estimate(question, inference)
             inference.plans[shape] = inference.tree_plan(shape)
             np.testing.assert_allclose(quick.values, examiner.estimate(question, inference).values)
             del inference.plans[shape]
-    assert kinds == {False, True}
+    assert compared > 20
 
 
 def test_no_error_is_claimed_only_for_what_is_so(db, dsn):
@@ -242,7 +242,7 @@ def test_columns_with_too_many_pairs_of_values_are_compared_coarsely(db, dsn, mo
         " nullif((random() * 999)::int, 5) AS b FROM generate_series(1, 200000)"
     )
     assert not train(dsn, "t", max_size="40kB").exact
-    monkeypatch.setattr("pg_bayes.query.states.model.MAX_JOINED", 100_000)
+    monkeypatch.setattr("pg_bayes.query.states.budget.MAX_JOINED", 100_000)
     with pg_bayes.connect(dsn) as client:
         for test in ("<", "<=", "=", "<>", ">"):
             query = f"SELECT count(*) FROM t WHERE b {test} a"

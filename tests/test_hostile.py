@@ -12,7 +12,7 @@ from benchmarks.hostile.trial import trial
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_model_is_not_confidently_wrong(module_dsn, kind):
-    score = trial(module_dsn, kind, seed=1, rows=80_000, size="256kB", count=40)
+    score = trial(module_dsn, kind, seed=1, rows=80_000, size="256kB", count=80)
     missed = score.missed_targets()
     assert not missed, "\n".join([*missed, *score.offenders(5)])
     assert inexact(score.default), "by default, the model gave only what it knows exactly"

@@ -9,13 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values, add_up, combine, representatives
+from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
 from pg_bayes.engine.tree import Key, Measure, Tally, codes_at, times
 
 MAX_CELLS = 1 << 22
-_BLOCK = 32  # cells of the small relation that are worked out together
 
 
 class Slab:
@@ -66,38 +65,6 @@ class Slab:
         large = self._large
         values = large.counts * measure.vectors[self.index].take(large.codes[self.index])
         return add_up(large.codes[self._anchor], values, self.small.cells) / self.small.counts
-
-
-class ExpectedSlab(Slab):
-    """A slab whose index lies one `link` further, in `leaf`, so that its counts are expected ones.
-
-    `large` knows the index only by coarser bins, and its cells are in order of their anchors.
-    """
-
-    def __init__(
-        self, slab: tuple[Relation, Relation, int, int], leaf: Relation, link: int
-    ) -> None:
-        super().__init__(*slab)
-        self._leaf = leaf
-        self._link = link
-
-    def _counts(self) -> Values:
-        leaf, large, link = self._leaf, self._large, self._link
-        shares = np.zeros((leaf.sizes[link], leaf.sizes[self.index]))
-        np.add.at(shares, (leaf.codes[link], leaf.codes[self.index]), leaf.counts)
-        shares /= leaf.totals[link][:, None]
-        table = np.zeros((shares.shape[1] + 1, self.small.cells))
-        anchors = large.codes[self._anchor]
-        # Neighbouring cells use few of the links, so the product is dense in blocks.
-        for first in range(0, self.small.cells, _BLOCK):
-            last = min(first + _BLOCK, self.small.cells)
-            cells = slice(*anchors.searchsorted(np.array([first, last], anchors.dtype)))
-            links = large.codes[link][cells]
-            numbers, count = combine([links], [len(shares)], len(links))
-            flat = (anchors[cells].astype(np.intp) - first) * count + numbers
-            block = add_up(flat, large.counts[cells], (last - first) * count).reshape(-1, count)
-            table[1:, first:last] = (block @ shares[links[representatives(numbers, count)]]).T
-        return table
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from pg_bayes.learn.states import Census, States
-from pg_bayes.model.column import NUMBERS, TIMES
+from pg_bayes.model.column import NUMBERS, ORDERED, TIMES
 from pg_bayes.model.format import dump_column
 from pg_bayes.store.database import Database
 
@@ -80,7 +80,7 @@ def _limits(census: Census, share: float) -> list[int | None]:
     kind = census.transfer.kind
     most = _MAX_NUMBER_SPANS if kind in NUMBERS else _MAX_TEXTS
     most = _MAX_TIME_SPANS if kind in TIMES else most
-    below = census.size if census.whole else 2 * census.size + 2
+    below = census.size if census.whole and kind in ORDERED else 2 * census.size + 2
     whole = [None] if census.whole and census.size <= min(max(MAX_STATES, most), share) else []
     limits = (most >> n for n in range(most.bit_length()))
     return [*whole, *[limit for limit in limits if limit < below and limit <= max(share, 1)]]

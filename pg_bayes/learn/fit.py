@@ -52,6 +52,9 @@ class Fitter:
         self.sample: Rows = []
         self.parts: Parts = {}  # of the last network that it gave
         self._survey, self._budget, self._progress = survey, budget, progress
+        for number, census in enumerate(survey.censuses):
+            # Joins match texts themselves, and other servers cannot take a fingerprint.
+            census.fingerprints = number not in keys and not survey.remote
         self._dictionaries = Dictionaries(db, survey.censuses)
         self._states: list[States] = []
         self._columns: list[Column] = []

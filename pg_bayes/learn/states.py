@@ -4,19 +4,21 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values
+from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.learn.histogram import Histogram
 from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
-from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans
+from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans, fingerprint
 from pg_bayes.model.format import MAX_VALUES
 from pg_bayes.model.packing import narrow
 from pg_bayes.store.database import Database
 
 _EXAMPLE_LENGTH = 64
+_NAMED_SHARE = 8  # beside fingerprints, one state in so many may spell its text
+_MOST_SPELLED = 4096  # states; with no more than so many, all spell their texts
+_REPEATS = 3  # rows for each rarer text, below which their mean is as good as a fingerprint
 
 
 @dataclass
@@ -55,14 +57,9 @@ def ordered_states(
 def text_states(
     transfer: Transfer, values: list[str], counts: Values, spans: Spans | None
 ) -> States:
-    """A state for each text, of which the last takes any other. None is for NULL."""
-    positions = dict(zip(values, range(len(values)), strict=True))
-
-    def locate(keys: Keys) -> Codes:
-        return np.fromiter(map(positions.get, keys, repeat(len(values) - 1)), np.intp)
-
+    """A state for each text. None is for NULL."""
     column = Column(transfer.name, transfer.kind, values, False, spans)
-    return States(column, np.zeros(0), counts, np.zeros(0), locate)
+    return States(column, np.zeros(0), counts, np.zeros(0), column.states_of)
 
 
 class Census(ABC):
@@ -71,6 +68,7 @@ class Census(ABC):
     def __init__(self, transfer: Transfer, memory: int) -> None:
         self.transfer = transfer
         self.whole = True  # whether every value is still known
+        self.fingerprints = False  # whether rarer texts may be told apart by those
         self.rows = self.nulls = 0
         self._memory = memory
 
@@ -146,22 +144,28 @@ class TextCensus(Census):
         return len(self._counts)
 
     def states(self, db: Database, limit: int | None = None) -> States:
-        ranked = self._counts.most_common(None if limit is None else limit + 1)
-        spans, example = None, self._example
         if limit is None:
             # Alphabetical order among equals compresses better.
-            ranked.sort(key=lambda item: (-item[1], item[0]))
-        else:
-            example = ranked[-1][0][:_EXAMPLE_LENGTH] if self.whole else example
-            # The span's mean stands well enough for a text that has about the usual rows.
-            rare = 2 * np.median(list(self._counts.values())) if self.whole else 1
-            ranked = [(text, n) for text, n in ranked[:limit] if n > rare and text != example]
-            rest = self.rows - self.nulls - sum(count for _, count in ranked)
-            zero = np.zeros(1)
-            spans = Spans(np.array([len(ranked)]), [example], zero + rest, zero, zero)
-            ranked.append((example, rest))
-        counts = np.array([count for _, count in ranked], np.float64)
-        return self._finish(text_states(self.transfer, [text for text, _ in ranked], counts, spans))
+            ranked = sorted(self._counts.items(), key=lambda item: (-item[1], item[0]))
+            counts = np.array([count for _, count in ranked], np.float64)
+            return self._finish(text_states(self.transfer, [t for t, _ in ranked], counts, None))
+        ranked = self._counts.most_common()
+        example = ranked[-1][0][:_EXAMPLE_LENGTH] if self.whole else self._example
+        # A span's mean stands well enough for a text that has about the usual rows.
+        rare = 2 * ranked[len(ranked) // 2][1] if self.whole else 1
+        apart = self.fingerprints and self.whole and self.rows - self.nulls >= _REPEATS * self.size
+        most = limit // _NAMED_SHARE if apart and limit > _MOST_SPELLED else limit
+        named = {text: count for text, count in ranked[:most] if count > rare and text != example}
+        rest = np.full(1, self.rows - self.nulls - sum(named.values()), np.float64)
+        starts, distinct = np.zeros(1), rest
+        if most < limit:
+            starts, rest, distinct = _by_fingerprint(
+                [r for r in ranked if r[0] not in named], limit
+            )
+        examples = [example] * len(starts)
+        spans = Spans(len(named) + np.arange(len(starts)), examples, distinct, starts, 0 * starts)
+        counts = np.append(list(named.values()), rest)
+        return self._finish(text_states(self.transfer, [*named, *examples], counts, spans))
 
     def add_rare(self, rows: int, example: str) -> None:
         """Take in rows whose texts are not known."""
@@ -186,6 +190,16 @@ class TextCensus(Census):
 
     def _forget(self, text: str) -> None:
         self.whole, self._example = False, text[:_EXAMPLE_LENGTH]
+
+
+def _by_fingerprint(counted: list[tuple[str, int]], limit: int) -> tuple[Values, Values, Values]:
+    """Up to so many ranges of fingerprints: each one's start, its rows and its texts."""
+    hashes = np.array([fingerprint(text) for text, _ in counted], np.float64)
+    starts = np.unique(hashes)[:: -(-len(counted) // limit)]
+    owners = starts.searchsorted(hashes, "right") - 1
+    figures = np.array([[count for _, count in counted], np.ones(len(counted))])
+    rows, texts = add_up(owners, figures, len(starts))
+    return starts, rows, texts
 
 
 def census_for(transfer: Transfer, memory: int) -> Census:

@@ -12,6 +12,7 @@ from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
 from pg_bayes.learn.reading.spool import Spool
 from pg_bayes.learn.shards import Shards
 from pg_bayes.learn.states import States, census_for
+from pg_bayes.model.column import ORDERED
 
 Rows = list[Codes]  # each column's states, for the same rows
 
@@ -71,7 +72,7 @@ class Survey:
     def estimate_distinct(self, number: int, states: States) -> None:
         """Fill in the distinct values of a column's spans, by Haas and Stokes's estimator."""
         spans = states.column.spans
-        if spans is None:
+        if spans is None or (states.column.kind not in ORDERED and len(spans.states) > 1):
             return
         batches = [chunk[number] for chunk in self._chunks]
         keys = np.concatenate([batch.keys for batch in batches])

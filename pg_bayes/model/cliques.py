@@ -4,7 +4,7 @@ A clique answers exactly whatever cannot tell two states of one of its bins apar
 time by day knows every filter on whole days, and every grouping by week or month.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
@@ -18,9 +18,9 @@ from pg_bayes.engine.relation import Allowed
 from pg_bayes.engine.slab import SlabPlan
 from pg_bayes.engine.tree import Key, Measure, Node, Tally
 from pg_bayes.model.inference import Inference, Shape, flat_plan
-from pg_bayes.model.network import Network, View
+from pg_bayes.model.network import View
 
-_FAR_SMALLER = 8  # for a coarse clique to be worth testing, where another holds every state
+_FAR_CHEAPER = 8  # for a coarse clique to be worth testing, where another holds every state
 
 
 class Bins(NamedTuple):
@@ -46,22 +46,27 @@ class TrueCounts:
     """One clique, to be asked in terms of its columns' states."""
 
     def __init__(
-        self,
-        network: Network,
-        levels: Mapping[int, int],
-        bins: Mapping[View, Bins],
-        inference: Callable[[], Inference],
-        family: int,
-        cells: int,
+        self, levels: Mapping[int, int], inference: Inference, family: int, cliques: "Cliques"
     ) -> None:
-        self.levels, self.cells = levels, cells
-        self._network, self._bins, self._inference, self._family = network, bins, inference, family
+        """It is a `family` of the model's own tree, or of a clique's binned network."""
+        self.levels, self.cells = levels, inference.network.length(family)
+        self._inference, self._family, self._cliques = inference, family, cliques
         self.plans = Memo(self._plan, limit=256)
+
+    def cost(self, columns: frozenset[int]) -> int:
+        """The cells to touch. Running totals stand in for one column beside the first family."""
+        relations = self._inference.relations
+        beyond = len(columns - relations.levels[0].keys())
+        if beyond > 1 or self._family not in relations.anchored:
+            return self.cells
+        return min(self.cells, relations.cells(0) * (1 + beyond))
 
     def coarse(self, columns: frozenset[int]) -> dict[int, Bins]:
         """The views of those columns that it does not hold at their finest."""
-        finest = ((column, self._network.columns[column].finest) for column in columns)
-        return {n: self._bins[View(n, self.levels[n])] for n, f in finest if self.levels[n] != f}
+        finest = ((column, self._cliques.network.columns[column].finest) for column in columns)
+        return {
+            n: self._cliques.bins[View(n, self.levels[n])] for n, f in finest if self.levels[n] != f
+        }
 
     def tally(
         self,
@@ -85,22 +90,23 @@ class TrueCounts:
         if coarse:
             keys = [_binned_key(key, coarse.get(key.index_)) for key in keys]
             measures = [_binned_measure(measure, coarse) for measure in measures]
-        return Tally(*plan.tally(allowed, keys, measures)[:3], True)
+        codes, rows, means, _ = plan.tally(allowed, keys, measures)
+        return Tally(codes, rows, means, True)
 
     def _plan(self, shape: Shape) -> tuple[Node | SlabPlan, dict[int, Bins]]:
-        inference, coarse = self._inference(), self.coarse(shape.columns)
-        in_tree = inference.network is self._network  # whose own plans are for states, not bins
+        inference, coarse = self._inference, self.coarse(shape.columns)
+        in_tree = inference.network is self._cliques.network  # whose plans are for states
         return self._flat(shape) if in_tree and coarse else inference.plans[shape], coarse
 
     def _flat(self, shape: Shape) -> Node:
-        return flat_plan(self._inference().relations[self._family].narrowed(shape.columns), shape)
+        return flat_plan(self._inference.relations[self._family].narrowed(shape.columns), shape)
 
 
 class Cliques:
     """Finds the clique for a question."""
 
     def __init__(self, inference: Inference) -> None:
-        self._inference, self._network = inference, inference.network
+        self._inference, self.network = inference, inference.network
         self.bins = Memo(self._view)
         self.candidates = Memo(self._candidates, limit=1024)
 
@@ -136,30 +142,24 @@ class Cliques:
 
     @cached_property
     def _all(self) -> list[TrueCounts]:
-        network, inference = self._network, self._inference
-        found = [
-            TrueCounts(
-                network, levels, self.bins, lambda: inference, family, network.length(family)
-            )
-            for family, levels in enumerate(inference.relations.levels)
+        tree = enumerate(self._inference.relations.levels)
+        return [TrueCounts(levels, self._inference, family, self) for family, levels in tree] + [
+            TrueCounts(levels, Inference(own), len(own.families) - 1, self)
+            for levels, own in self.network.cliques
         ]
-        for levels, own in network.cliques:
-            last, lazy = len(own.families) - 1, Memo(Inference).__getitem__
-            found.append(
-                TrueCounts(network, levels, self.bins, partial(lazy, own), last, own.length(last))
-            )
-        return sorted(found, key=lambda clique: clique.cells)
 
     def _candidates(self, columns: frozenset[int]) -> list[TrueCounts]:
         """Those that may know a question about some columns, in the order to try them."""
         holding = [clique for clique in self._all if columns and columns <= clique.levels.keys()]
+        holding.sort(key=lambda clique: clique.cost(columns))
         for whole in (clique for clique in holding if not clique.coarse(columns)):
-            return [*(c for c in holding if c.cells * _FAR_SMALLER < whole.cells), whole]
+            cheap = whole.cost(columns) / _FAR_CHEAPER
+            return [*(clique for clique in holding if clique.cost(columns) < cheap), whole]
         return holding
 
     def _view(self, view: View) -> Bins:
         """Level -1 is one bin for all states."""
-        column = self._network.columns[view.column]
+        column = self.network.columns[view.column]
         if view.level < 0:
             return Bins(np.zeros(column.size, np.intp), np.zeros(1, np.intp))
         bins = column.coarsen(column.finest, view.level)

@@ -1,8 +1,10 @@
 """How a column's values map to the states of a variable."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,13 +42,14 @@ class Spans:
     """The states that stand for several values each, in a column too large to keep whole.
 
     In an ordered column a span holds every row from its state's value to `highs`, and both ends
-    are finite values that occur. Any other column has one span, for all of its rarer values.
+    are finite values that occur. Any other column's last states are spans for its rarer values,
+    each for those whose `fingerprint` lies from its entry in `means` up to the next one's.
     """
 
     states: NDArray[np.intp]
     highs: list[str]
-    distinct: NDArray[np.float64]  # an estimate, at least 2
-    means: NDArray[np.float64]  # true means and variances of numbers; zero for other kinds
+    distinct: NDArray[np.float64]  # an estimate, at least 1
+    means: NDArray[np.float64]  # true means and variances of numbers; zero for times
     variances: NDArray[np.float64]
 
 
@@ -92,6 +95,17 @@ class Column:
         firsts = np.arange(self.size) if level == self.finest else self.cuts[level]
         return firsts if to == self.finest else np.searchsorted(self.cuts[to], firsts, "right") - 1
 
+    def states_of(self, texts: Iterable[str]) -> NDArray[np.intp]:
+        """In a column without order. If it has no spans, its last value takes any other text."""
+        texts, known = list(texts), self._positions
+        states = np.fromiter((known.get(text, -1) for text in texts), np.intp, len(texts))
+        others = (states < 0).nonzero()[0]
+        states[others] = len(self.values) - 1
+        if self.spans and len(self.spans.states) > 1:
+            hashes = [fingerprint(texts[other]) for other in others.tolist()]
+            states[others] = self.spans.states[self.spans.means[1:].searchsorted(hashes, "right")]
+        return states
+
     def calendar_level(self, unit: str) -> int:
         return self.finest + 1 + CALENDAR.index(unit)
 
@@ -100,6 +114,11 @@ class Column:
         if level > self.finest:
             return f"{self.name}_{CALENDAR[level - self.finest - 1].replace(' ', '_')}"
         return self.name + ("" if level == self.finest else f"_{self.bins(level)}")
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        named = self.values[: self.spans.states[0]] if self.spans else self.values
+        return dict(zip(named, range(len(named)), strict=True))
 
     @cached_property
     def _calendar(self) -> Memo[int, NDArray[np.intp]]:
@@ -118,6 +137,11 @@ class Column:
         units = hours % 24, hours // 24 % 7, hours % 168, hours // 24, months
         numbers = np.where(np.isnat(moments), 2**40, units[level - self.finest - 1])
         return np.unique(np.append(numbers, 2**41)[: self.size], return_inverse=True)[1]
+
+
+def fingerprint(text: str) -> int:
+    """22 bits, which are the same for a text that is padded, or cut off at training."""
+    return crc32(text[:256].rstrip(" ").encode()) >> 10
 
 
 def is_plain_time(text: str) -> bool:

@@ -200,11 +200,12 @@ def _load_column(name: str, finest: int, data: bytes) -> Column:
     has_null, has_spans = bool(source.number(1)), source.number(1)
     column = Column(name, kind, _load_values(source, kind), has_null)
     if has_spans:
-        states = source.ascending(len(column.values), MAX_VALUES if kind in ORDERED else 1)
+        states = source.ascending(len(column.values), MAX_VALUES)
         highs = _load_values(source, kind)
         require(len(highs) == len(states) > 0, "span")
         distinct, means, variances = (source.floats(len(states)) for _ in range(3))
-        require(distinct.min() >= 2 and variances.min() >= 0, "span")
+        require(distinct.min() >= 1 and variances.min() >= 0, "span")
+        require(kind in ORDERED or states[0] + len(states) == len(column.values), "span")
         column.spans = Spans(states, highs, distinct, means, variances)
     finer = np.arange(column.size)
     for _ in range(finest):

@@ -9,7 +9,7 @@ from pg_bayes.engine import slab
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import Allowed, Relation
-from pg_bayes.engine.slab import ExpectedSlab, Slab, SlabPlan
+from pg_bayes.engine.slab import Slab, SlabPlan
 from pg_bayes.engine.tree import Key, Measure, Node, Tally
 from pg_bayes.model.network import Network
 from pg_bayes.model.relations import ANCHOR, Relations
@@ -108,27 +108,17 @@ class Inference:
         (column,) = others
         # By itself, a column has a smaller marginal in its own family.
         found = self._slabs[column] if len(shape.columns) > 1 else None
-        if not found or (isinstance(found, ExpectedSlab) and column in shape.measured):
+        if not found:
             return None
         selected, measured = sorted(shape.selected - {column}), sorted(shape.measured - {column})
         return SlabPlan(found, selected, measured, column in shape.keyed, column in shape.measured)
 
     def _slab(self, number: int) -> Slab | None:
-        column, family = self.network.columns[number], min(self._holders[number])
-        parent = self.network.families[family].parent
-        if (
-            parent not in self.relations.anchored
-            or self.relations.cells(0) * column.size > slab.MAX_CELLS
-        ):
+        family, relations = min(self._holders[number]), self.relations
+        cells = relations.cells(0) * self.network.columns[number].size
+        if family not in relations.anchored or cells > slab.MAX_CELLS:
             return None
-        first, own = self.relations[0], self.relations[family]
-        if family in self.relations.anchored:
-            return Slab(first, own, ANCHOR, number)
-        large = self.relations[parent]
-        anchors = large.codes[ANCHOR]
-        if own.sizes[~family] * column.size > slab.MAX_CELLS or (anchors[1:] < anchors[:-1]).any():
-            return None
-        return ExpectedSlab((first, large, ANCHOR, number), own, ~family)
+        return Slab(relations[0], relations[family], ANCHOR, number)
 
     def tree_plan(self, shape: Shape) -> Node:
         """The plan that serves any shape."""

@@ -34,7 +34,9 @@ class Relations(Memo[int, Relation]):
         anchored = {0}
         for number, family in enumerate(families):
             views = [View(c, min(level, first[c])) for c, level in family.given if c in first]
-            if family.parent in anchored and self._combine(0, views)[1] == self.cells(0):
+            if family.parent in anchored and (
+                dict(views) == first or self._combine(0, views)[1] == self.cells(0)
+            ):
                 anchored.add(number)
         for number in anchored:
             own = self.levels[number]

@@ -1,6 +1,6 @@
 """Every aggregate of a question, for one grouping."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from pg_bayes.query.states.polynomials import ALWAYS
 _MEASURES_AT_ONCE = 4  # so that memory does not follow the number of aggregates
 _BYTES_PER_VALUE = 256  # with its bounds, as numbers and as text
 
+Check = Callable[[int, Estimate], None]  # may refuse an aggregate before the rest are worked out
+
 
 class Grouping(NamedTuple):
     """The groups by some of a question's keys, their rows, and each aggregate in them."""
@@ -38,35 +40,38 @@ class _Batch(NamedTuple):
     members: list[tuple[int, linear.Expansion]]
 
 
-def estimate(model: Model, question: Question, keys: Sequence[int], demand: Demand) -> Grouping:
+def estimate(
+    model: Model,
+    question: Question,
+    keys: Sequence[int],
+    demand: Demand,
+    check: Check | None = None,
+) -> Grouping:
     """Work out the aggregates, exactly where a clique holds them and else from the evidence."""
     model, aggregates = clipped(model, question), question.aggregates
+    model.budget.aggregates = len(aggregates)
     batches = _batches(model, aggregates)
     first = next((batch for batch in batches if not batch.condition), None)
     measures = first.measures if first else ()
     groups = Groups(model, question.where, [question.keys[k] for k in keys], measures)
-    model.hold(_BYTES_PER_VALUE * groups.count * len(aggregates))
-    asked = linear.Asked(groups, demand, max(len(aggregates), 1))
+    model.budget.hold(_BYTES_PER_VALUE * groups.count * len(aggregates))
+    asked = linear.Asked(groups, demand, len(aggregates) or 1)
     results: dict[int, Estimate | Pick] = {}
     sizes = None if keys and not groups.parcels.certain else Bounded.exactly(groups.rows)
     for batch in batches:
-        parcels = (
-            groups.parcels
-            if batch is first
-            else groups.collect(batch.condition, (), batch.measures)
-        )
-        for number, expansion in batch.members:
-            results[number] = found = linear.from_expansion(
-                asked, parcels, aggregates[number], expansion
-            )
-            if not batch.condition and expansion.present is ALWAYS and not (sizes and sizes.exact):
+        condition, own, members = batch
+        parcels = groups.parcels if batch is first else groups.collect(condition, (), own)
+        for number, expansion in members:
+            found = linear.from_expansion(asked, parcels, aggregates[number], expansion)
+            if not sizes and not condition and expansion.present is ALWAYS:
                 sizes = found.taken or found.numbers
+            if check:
+                check(number, found)
+            results[number] = found
     if not sizes:
-        parcels = groups.collect() if first and first.measures else groups.parcels
+        parcels = groups.collect() if measures else groups.parcels
         sizes = linear.from_expansion(asked, parcels, Aggregate("count"), linear.EVERY_ROW).numbers
-    every = [
-        results.get(n) or _by_value(asked, aggregate) for n, aggregate in enumerate(aggregates)
-    ]
+    every = [results.get(n) or _by_value(asked, own) for n, own in enumerate(aggregates)]
     return Grouping(keys, groups, sizes, every)
 
 

@@ -75,7 +75,8 @@ class Estimate(NamedTuple):
     def texts(self, side: int, groups: Codes) -> list[str | None]:
         """One side of some groups, as PostgreSQL reads them."""
         numbers = self.rounded(side).take(groups)
-        if self.type == INT8 and numbers @ numbers < 2.0**124:
+        largest = np.maximum.reduce(np.abs(numbers), initial=0)
+        if self.type == INT8 and largest < 2.0**62:
             return blank(
                 list(map(str, numbers.astype(np.int64).tolist())), self.taken, side, groups
             )
@@ -84,7 +85,7 @@ class Estimate(NamedTuple):
         else:  # more digits of an estimate would only take longer to write and to read
             pattern = "%r" if self.numbers.exact else "%.13g"
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
-        if not isfinite(numbers @ numbers):
+        if not isfinite(largest):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]
         return blank(texts, self.taken, side, groups)
 

@@ -67,7 +67,7 @@ class Groups:
             self._occupied = rows.nonzero()[0]
             self.rows = rows.take(self._occupied)
         self.count = len(self.rows)
-        model.spend(self.count, "groups")
+        model.budget.spend(self.count, "groups")
         if not self.count:  # so that every parcel has a group
             self.parcels = keep(self.parcels, self._occupied)._replace(slots=self._occupied)
 
@@ -120,6 +120,7 @@ class Groups:
         parts = [self._expect(own, measures) for own in self.selections(condition, keys)]
         kept = len(self._keys) + len(keys)
         found = parts[0] if len(parts) == 1 else concatenate(parts, kept, measures)
+        self.model.budget.work(len(found.rows) * (1 + len(measures)))
         if not kept:
             return found
         if (
@@ -138,6 +139,7 @@ class Groups:
         """Any source's tally, and each parcel's group. Parcels of other groups are left out."""
         joints = [Joint(self.model, condition) for condition in selection.conditions]
         found = _contract(source, selection, joints, measures)
+        self.model.budget.work(len(found.rows) * (1 + len(measures)))
         found = keep(found, found.rows.nonzero()[0])
         groups: Codes = np.zeros(len(found.rows), np.intp)
         if classes := self._classify(found):

@@ -9,19 +9,19 @@ import numpy as np
 from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
-from pg_bayes.query.aggregates import Grouping, count_rows, estimate
+from pg_bayes.query.aggregates import Check, Grouping, count_rows, estimate
 from pg_bayes.query.changes.freshness import require_all_groups, require_same_keys, widen
 from pg_bayes.query.changes.merge import merge
 from pg_bayes.query.changes.outdated import require_some_rows
 from pg_bayes.query.changes.tails import adds_up, read_tail, unread
-from pg_bayes.query.estimates import Demand
+from pg_bayes.query.estimates import Demand, Estimate
 from pg_bayes.query.general import understand
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.language import quick
 from pg_bayes.query.language.question import Aggregate, Query, Question
 from pg_bayes.query.language.statement import Statement, check, check_syntax
 from pg_bayes.query.language.syntax import Expr
-from pg_bayes.query.results.answer import Answer, plain_answer
+from pg_bayes.query.results.answer import Answer, column_error, plain_answer
 from pg_bayes.query.results.upper import upper_answer
 from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import describe_table
@@ -183,13 +183,14 @@ def _or_exact(
 def _attempt(access: Access, query: Query, limit: float, fallback: bool) -> Answer:
     """An answer within the limit. A refusal is remembered, so a query pays for it only once."""
     refusals, thrifty = access.model.refusals, fallback and limit < np.inf
+    early = partial(_check_column, query, limit) if len(query.outputs) > 3 else None
     if not thrifty:
-        return require_within(run(access, query, limit), limit)
+        return require_within(run(access, query, limit, False, early), limit)
     key = query.question, query.upper, limit
     if refusals and key in refusals:
         raise Unanswerable("the model could not answer this before")
     try:
-        return require_within(run(access, query, limit, thrifty), limit)
+        return require_within(run(access, query, limit, thrifty, early), limit)
     except Unanswerable:
         if not access.changes:  # which may yet turn out to be none
             if len(refusals) >= MAX_UNDERSTOOD:
@@ -198,13 +199,30 @@ def _attempt(access: Access, query: Query, limit: float, fallback: bool) -> Answ
         raise
 
 
-def run(access: Access, query: Query, limit: float = np.inf, thrifty: bool = False) -> Answer:
+def _check_column(query: Query, limit: float, number: int, found: Estimate) -> None:
+    """Give up on a wide answer at its first bad column, if that is shown for every group."""
+    upper, output = query.upper, Expr("aggregate", str(number))
+    cut = upper and (upper.source or upper.where or upper.limit or upper.offset)
+    if limit < np.inf and output in query.outputs and not cut and len(query.question.sets) == 1:
+        name = query.names[query.outputs.index(output)]
+        require_within(Answer([], [], {}, column_error(found), name), limit)
+
+
+def run(
+    access: Access,
+    query: Query,
+    limit: float = np.inf,
+    thrifty: bool = False,
+    check: Check | None = None,
+) -> Answer:
     """A model's answer, whatever its error. With a limit, rows added since are looked at."""
     model = access.model
     model.begin(thrifty)
     with np.errstate(all="ignore"):  # NaN and infinity are values like any other
         demand = Demand.CONTRACT if limit < np.inf else Demand.BOUNDS
-        groupings = [estimate(model, query.question, keys, demand) for keys in query.question.sets]
+        groupings = [
+            estimate(model, query.question, keys, demand, check) for keys in query.question.sets
+        ]
         if not access.tracked:
             require_some_rows(model, groupings[0].groups.rows.sum())
         answer = _finish(model, query, groupings)

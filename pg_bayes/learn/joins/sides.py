@@ -83,9 +83,7 @@ class Reader:
             lows = list(map(_in_order, values[1:]))
             found = [bisect_right(lows, _in_order(text)) for text in texts]
         else:
-            # The last value is the span or the rarest, and takes any text that the model lacks.
-            states = {value: state for state, value in enumerate(values)}
-            found = [states.get(text, len(states) - 1) for text in texts]
+            found = self._column.states_of(texts).tolist()
         return self._bins[[*found, -1]].take(codes)
 
 

@@ -117,20 +117,21 @@ def _extend_texts(
     added: Counter[str] = Counter()
     for batch in batches:
         added.update(dict(zip(batch.keys.tolist(), batch.counts().tolist(), strict=False)))
-    counts = totals + [added.pop(value, 0) for value in old.values]
-    values, spans = old.values, old.spans
+    values, spans, counts, same = old.values, old.spans, totals.copy(), np.arange(len(totals))
     if spans:
-        counts[-1] += added.total()
-        distinct = _more_distinct(spans.distinct, len(added), counts[-1] / totals[-1])
-        spans = replace(spans, distinct=distinct)
-    elif any(len(text) > transfer.longest for text in added):
+        states = old.states_of(added)
+        counts += np.bincount(states, list(added.values()), len(counts))
+        seen, growth = np.bincount(states, None, len(counts)), counts / totals
+        distinct = _more_distinct(spans.distinct, seen[spans.states], growth[spans.states])
+        return text_states(transfer, values, counts, replace(spans, distinct=distinct)), same
+    counts += [added.pop(value, 0) for value in values]
+    if any(len(text) > transfer.longest for text in added):
         raise Outgrown(f'column "{old.name}" has longer texts than before')
-    else:
-        values, counts = [*values, *added], np.append(counts, list(added.values()))
-    return text_states(transfer, values, counts, spans), np.arange(len(totals))
+    counts = np.append(counts, list(added.values()))
+    return text_states(transfer, [*values, *added], counts, None), same
 
 
-def _more_distinct(distinct: Values, seen: Keys | int, growth: Values) -> Values:
+def _more_distinct(distinct: Values, seen: Keys, growth: Values) -> Values:
     """A span's values are taken to grow as its rows do, by no more than the new rows have."""
     return np.asarray(distinct + np.minimum(seen, distinct * (growth - 1))).round()
 

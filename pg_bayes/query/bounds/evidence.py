@@ -53,6 +53,7 @@ class _Question(NamedTuple):
 
     selection: Selection
     quantities: list[list[Product]]
+    views: dict[int, Bins]  # of the columns that the clique knows only coarsely
 
 
 def gather(
@@ -64,41 +65,35 @@ def gather(
 ) -> Evidence:
     """For quantities that are sums of `terms`, over the rows that the `network` has tallied."""
     model, selections = groups.model, groups.selections(condition, keys)
+    if not selections:  # the filter is false
+        return Evidence(None, None, np.zeros(groups.count), [], [])
     quantities = [[Product.of(term) for term in own] for own in terms]
     # A sample has only states too, so it adds nothing to a clique that holds them.
     sample = None if network.exact else model.sample()
     views = [{} if network.exact else _closest(groups, s, quantities, sample) for s in selections]
-    fine = [_relaxed(groups, own, quantities, {}) for own in selections]
-    proof, coarse = None, list[_Question]()
-    if None not in views:
-        fine_within = [
-            _relaxed(groups, s, quantities, v or {}) for s, v in zip(selections, views, strict=True)
-        ]
-        coarse = [_coarsened(groups, q, v or {}) for q, v in zip(fine_within, views, strict=True)]
+    within = [
+        _relaxed(groups, s, quantities, v)
+        for s, v in zip(selections, views, strict=True)
+        if v is not None
+    ]
+    proof, coarse = None, [_coarsened(groups, question) for question in within]
+    if len(within) == len(selections):
         with suppress(TooLarge):
-            proof = _observe(groups, model, coarse, len(terms), len(keys))
+            proof = _observe(groups, model, coarse)
     if not sample:
         return Evidence(proof, None, np.zeros(groups.count), [], [])
     model.consulted.add(sample)
-    asked = fine
-    if sample.shares is not None:
-        asked = [_times(question, {CELL: share(sample.shares)}) for question in fine]
+    asked = fine = [_relaxed(groups, own, quantities, {}) for own in selections]
     # Alternatives may share a bin, and a row's residuals in two of them would not be independent.
     controls = coarse if proof and len(selections) == 1 else []
-    observed = _observe(
-        groups, sample, fine_within if controls else asked, len(terms), len(keys), controls
-    )
+    if sample.shares is not None:
+        asked = [_times(question, {CELL: share(sample.shares)}) for question in fine]
+    observed = _observe(groups, sample, within if controls else asked, controls)
     plain = [n for n, g in enumerate(groups.groupers) if not g.joint and not g.layers]
-    excess = sample.most_excess(
-        [groups.groupers[n].keys[0] for n in plain],
-        [groups.classes()[n] for n in plain],
-        groups.count,
-    )
-    reaches, control_reaches = (
-        [np.full(groups.count, _reach(groups, sample, own, n)) for n in range(len(terms))]
-        for own in (fine, controls)
-    )
-    return Evidence(proof, observed, excess, reaches, control_reaches)
+    grouping = [groups.groupers[n].keys[0] for n in plain]
+    excess = sample.most_excess(grouping, [groups.classes()[n] for n in plain], groups.count)
+    reaches = (_reaches(groups, sample, own) for own in (fine, controls))
+    return Evidence(proof, observed, excess, *reaches)
 
 
 def _closest(
@@ -131,7 +126,7 @@ def _relaxed(
             del allowed[column]
         if not seen.exact or column not in allowed:
             factors[column] = own
-    return _times(_Question(selection._replace(allowed=allowed), quantities), factors)
+    return _times(_Question(selection._replace(allowed=allowed), quantities, views), factors)
 
 
 def _times(question: _Question, factors: Factors) -> _Question:
@@ -139,7 +134,8 @@ def _times(question: _Question, factors: Factors) -> _Question:
     return question._replace(quantities=products)
 
 
-def _coarsened(groups: Groups, question: _Question, views: dict[int, Bins]) -> _Question:
+def _coarsened(groups: Groups, question: _Question) -> _Question:
+    views = question.views
     totals, made = groups.model.inference.totals, dict[tuple[int, int], Bounded]()
 
     def coarse(column: int, factor: Bounded) -> Bounded:
@@ -159,24 +155,11 @@ def _observe(
     groups: Groups,
     source: Source,
     questions: list[_Question],
-    quantities: int,
-    keys: int,
     controls: Sequence[_Question] = (),
 ) -> Observed | None:
     """None if the source is a network that has to guess."""
-    none, nothing = np.zeros(0, np.intp), np.zeros(0)
-    parts = [
-        Observed(
-            none,
-            [none] * keys,
-            nothing,
-            [Bounded.exactly(nothing)] * quantities,
-            nothing,
-            nothing,
-            [],
-        )
-    ]
-    for selection, products in questions:
+    parts = []
+    for selection, products, _ in questions:
         measures = Measures()
         sides = list(map(measures.sides, products))
         expected = [measures.means(own) for control in controls for own in control.quantities]
@@ -189,7 +172,7 @@ def _observe(
         found = [_mean(parcels, own) for own in sides]
         means = list(map(parcels.mean, expected))
         parts.append(Observed(numbers, parcels.codes, parcels.rows, found, real, excess, means))
-    return parts[1] if len(parts) == 2 else _concatenated(parts)
+    return parts[0] if len(parts) == 1 else _concatenated(parts)
 
 
 def _mean(parcels: Parcels, sides: list[Sum]) -> Bounded:
@@ -213,17 +196,16 @@ def _concatenated(parts: list[Observed]) -> Observed:
     )
 
 
-def _reach(
-    groups: Groups, sample: SampledRows, questions: Sequence[_Question], which: int
-) -> float:
-    reaches = [0.0]
-    for selection, quantities in questions:
-        kept = {n: part.weights(groups.model.size(n)) for n, part in selection.allowed.items()}
-        reaches.append(
-            sum(
-                abs(c)
-                * sample.reach(kept | {n: magnitude(f) * kept.get(n, 1) for n, f in own.items()})
-                for c, own in quantities[which]
-            )
-        )
-    return max(reaches)
+def _reaches(groups: Groups, sample: SampledRows, questions: Sequence[_Question]) -> list[Values]:
+    """For each quantity, the most that a selected row's excess can be, times its size."""
+
+    def reach(allowed: dict[int, Allowed], product: Product) -> float:
+        sizes = {n: part.weights(groups.model.size(n)) for n, part in allowed.items()}
+        sizes |= {n: magnitude(factor) * sizes.get(n, 1) for n, factor in product.factors.items()}
+        return abs(product.coefficient) * sample.reach(sizes)
+
+    found = [
+        [sum(reach(selection.allowed, product) for product in own) for own in quantities]
+        for selection, quantities, _ in questions
+    ]
+    return [np.full(groups.count, max(own), np.float64) for own in zip(*found, strict=True)]

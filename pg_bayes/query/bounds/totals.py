@@ -24,6 +24,19 @@ class _Found(NamedTuple):
     sampled: NDArray[np.bool_]  # where the value is the sample's
 
 
+class _Estimator(NamedTuple):
+    """What the sample says of a total. `lows` and `highs` allow only for the spans' worst cases."""
+
+    values: Values
+    lows: Values
+    highs: Values
+    variances: Values
+    reach: Values  # the most that a row which it missed can add
+
+    def width(self) -> Values:
+        return self.highs - self.lows + 2 * half_widths(self.variances, self.reach, 2)
+
+
 class Totals:
     """Each method takes the network's estimates, and gives them as the `demand` wants them."""
 
@@ -31,13 +44,13 @@ class Totals:
         self, evidence: Evidence, rows: Values, most_rows: float, demand: Demand, columns: int
     ) -> None:
         """`rows` are those that the network expects to be taken in, in one of so many `columns`."""
-        self.evidence, self._demand, self.columns = evidence, demand, columns
+        self._evidence, self._demand, self._columns = evidence, demand, columns
         self.expected, self._count, self._possible = rows, len(rows), rows > 0
         self._most = most_rows * self._possible
         sure = np.zeros(self._count)
         for seen in filter(None, evidence[:2]):
             lows = seen.quantities[TAKEN].lows.clip(0)
-            sure = np.maximum(sure, self.add(seen, lows * seen.real).round(6))
+            sure = np.maximum(sure, self._add(seen, lows * seen.real).round(6))
         (values, lows, highs), sampled = self._total(TAKEN, None, (1, 1), None)
         # Only a row that was seen shows that there is one.
         lows = np.where(sure >= HALF_A_ROW, np.maximum(lows, sure), 0)
@@ -54,8 +67,8 @@ class Totals:
     def means(self, guess: Values, limits: Limits) -> Bounded:
         """A mean is any first guess, plus the rows' total distance from that over their number."""
         centres, (rows, fewest, most) = guess, self._counted
-        if sample := self.evidence.sample:
-            taken, sums = (self.add(sample, own.values) for own in sample.quantities)
+        if sample := self._evidence.sample:
+            taken, sums = (self._add(sample, own.values) for own in sample.quantities)
             centres = np.where(taken >= HALF_A_ROW, sums / np.maximum(taken, HALF_A_ROW), guess)
         (values, lows, highs), sampled = self._total(VALUE, centres, limits, np.abs(centres) * rows)
         lows = centres + lows / np.maximum(np.where(lows < 0, fewest, most), 1)
@@ -64,10 +77,6 @@ class Totals:
             centres + values / np.maximum(rows, 1), lows.clip(*limits), highs.clip(*limits)
         )
         return self._choose(guess, _Found(found, sampled & (fewest > 0)))
-
-    def add(self, seen: Observed, values: Values) -> Values:
-        """Something of each observed row, added up over the table's rows in each group."""
-        return add_up(seen.groups, seen.rows * values, self._count)
 
     def _choose(self, guess: Values, found: _Found) -> Bounded:
         (values, lows, highs), sampled = found
@@ -90,67 +99,74 @@ class Totals:
         self, which: int, centres: Values | None, limits: Limits, sizes: Values | None
     ) -> _Found:
         """The total of a quantity, less any `centres` for each row that is taken in."""
-        proof, sample = self.evidence[:2]
+        proof, sample = self._evidence[:2]
         shift = np.zeros(self._count) if centres is None else centres
-        least, most = np.minimum(limits[0] - shift, 0), np.maximum(limits[1] - shift, 0)
-        known = Bounded(
-            np.zeros(self._count),
-            *(np.where(self._possible, e * self._most, 0) for e in (least, most)),
-        )
         if proof:
-            own = _centred(proof.quantities, proof, which, centres)
-            known = (
-                Bounded(*(self.add(proof, side) for side in own[:1] * 3))
-                if own.exact
-                else Bounded(*(self.add(proof, side) for side in own))
-            )
+            known = self._sums(proof, _centred(proof.quantities, proof, which, centres), 0)
+        else:
+            least, most = np.minimum(limits[0] - shift, 0), np.maximum(limits[1] - shift, 0)
+            known = Bounded(0 * shift, least * self._most, most * self._most)
+        # Where the network has no row at all, the table has none.
+        proved = Bounded(*np.where(self._possible, known, 0))
         if not sample:
-            return _Found(self._where_possible(known), np.zeros(self._count, np.bool_))
-
+            return _Found(proved, np.zeros(self._count, np.bool_))
         own = _centred(sample.quantities, sample, which, centres)
-        signed = np.less(limits[0], 0) & np.greater(limits[1], 0)
-        excess, (reaches, controls) = self.evidence.excess, self.evidence[3:]
-        moved = np.abs(shift) * reaches[TAKEN]
-        reach = np.where(signed, reaches[which] + moved, np.maximum(reaches[which], moved))
-        options = [
-            self._sampled(sample, own, 0, np.minimum(reach, excess * np.maximum(-least, most)))
-        ]
+        reach, assisted_reach = self._reaches(which, shift, limits)
+        best = self._estimator(sample, own, 0, reach)
         if sample.controls:
             expected = _centred(list(map(Bounded.exactly, sample.controls)), sample, which, centres)
-            pair = reaches[which], controls[which]
-            reach = (
-                np.where(signed, np.add(*pair), np.maximum(*pair)) + np.abs(shift) * controls[TAKEN]
+            assisted = self._estimator(
+                sample, subtract(own, expected), known.values, assisted_reach
             )
-            reach = np.minimum(reach, excess * (most - least))
-            options.append(self._sampled(sample, subtract(own, expected), known.values, reach))
-        best = np.argmin([half_widths(o[3], o[4], 2) + o[2] - o[1] for o in options], axis=0)
-        values, lows, highs, variances, reach = np.take_along_axis(
-            np.array(options), best[None, None], 0
-        )[0]
-        errors = np.minimum(half_widths(variances, reach, 1), known.highs - known.lows)
-        z = critical_value(
-            errors * self._possible, np.abs(values) if sizes is None else sizes, self.columns
-        )
-        widths = half_widths(variances, reach, z)
-        lows, highs = lows - widths, highs + widths
-        narrower = highs - lows < known.highs - known.lows
+            best = _Estimator(*np.where(assisted.width() < best.width(), assisted, best))
+        errors = np.minimum(half_widths(*best[3:], 1), proved.highs - proved.lows)
+        z = critical_value(errors, np.abs(best.values) if sizes is None else sizes, self._columns)
+        widths = half_widths(*best[3:], z)
+        lows, highs = best.lows - widths, best.highs + widths
         # A sample that contradicts a proof was unlucky.
-        agree = (lows <= known.highs) & (highs >= known.lows)
-        lows = np.where(agree, np.maximum(lows, known.lows), known.lows)
-        highs = np.where(agree, np.minimum(highs, known.highs), known.highs)
-        return _Found(self._where_possible(Bounded(values, lows, highs)), narrower & agree)
+        agree = (lows <= proved.highs) & (highs >= proved.lows)
+        ends = np.where(
+            agree, (np.maximum(lows, proved.lows), np.minimum(highs, proved.highs)), proved[1:]
+        )
+        return _Found(
+            Bounded(best.values, *ends), agree & (highs - lows < proved.highs - proved.lows)
+        )
 
-    def _sampled(
+    def _reaches(self, which: int, shift: Values, limits: Limits) -> tuple[Values, Values]:
+        """For the plain and the assisted estimator. Sizes add up only where signs may differ."""
+        excess, reaches, controls = self._evidence[2:]
+        least, most = np.minimum(limits[0] - shift, 0), np.maximum(limits[1] - shift, 0)
+        signed = np.less(limits[0], 0) & np.greater(limits[1], 0)
+
+        def apart(one: Values, other: Values) -> Values:
+            return np.where(signed, one + other, np.maximum(one, other))
+
+        plain = apart(reaches[which], np.abs(shift) * reaches[TAKEN])
+        assisted = (
+            apart(reaches[which], controls[which]) + np.abs(shift) * controls[TAKEN]
+            if controls
+            else plain
+        )
+        return np.minimum(plain, excess * np.maximum(-least, most)), np.minimum(
+            assisted, excess * (most - least)
+        )
+
+    def _estimator(
         self, sample: Observed, own: Bounded, start: Values | float, reach: Values
-    ) -> list[Values]:
-        """An estimate, its ends by the spans' worst cases, its variance, and the `reach`."""
-        values = start + self.add(sample, own.values)
-        ends = [values, values] if own.exact else [start + self.add(sample, end) for end in own[1:]]
-        return [values, *ends, self.add(sample, sample.excess * magnitude(own) ** 2), reach]
+    ) -> _Estimator:
+        variances = self._add(sample, sample.excess * magnitude(own) ** 2)
+        return _Estimator(*self._sums(sample, own, start), variances, reach)
 
-    def _where_possible(self, numbers: Bounded) -> Bounded:
-        """Where the network has no row at all, the table has none."""
-        return Bounded(*(np.where(self._possible, side, 0) for side in numbers))
+    def _sums(self, seen: Observed, own: Bounded, start: Values | float) -> Bounded:
+        if own.exact:
+            return Bounded.exactly(start + self._add(seen, own.values))
+        return Bounded(*(start + self._add(seen, side) for side in own))
+
+    def _add(self, seen: Observed, values: Values) -> Values:
+        """Something of each observed row, added up over the table's rows in each group."""
+        if self._count == 1:
+            return np.full(1, np.einsum("i,i", seen.rows, values))  # a dot product wakes threads
+        return add_up(seen.groups, seen.rows * values, self._count)
 
 
 def _centred(

@@ -22,9 +22,10 @@ from pg_bayes.query.joins.routes import Router
 from pg_bayes.query.joins.sampled import STRIDE, JoinSample, find_sample, joined_rows
 from pg_bayes.query.joins.tree import Branch, Column
 from pg_bayes.query.language.syntax import columns
+from pg_bayes.query.states.budget import MAX_JOINED
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.filters import alternatives
-from pg_bayes.query.states.model import MAX_JOINED, Model
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.links import Link
 
 T = TypeVar("T")
@@ -190,6 +191,7 @@ class JoinedModel(Model):
             domain = Domain(domain.number, replace(domain.column, has_null=True), domain.attribute)
         domain = copy(domain)
         domain.name, domain.number = name, member * STRIDE + domain.number
+        domain.selections = {}
         self._sizes[domain.number] = domain.size
         return domain
 

@@ -16,7 +16,8 @@ from pg_bayes.engine.tree import Key, Measure
 from pg_bayes.model.inference import Shape
 from pg_bayes.query.joins.passages import CHILD, PARENT, Passage
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.states.model import MAX_JOINED, Model
+from pg_bayes.query.states.budget import MAX_JOINED
+from pg_bayes.query.states.model import Model
 
 Selection = Mapping[int, Allowed]
 ROWS, SUMS = 0, 1

@@ -143,7 +143,14 @@ def _ordered_pairs(own: Domain, key: Domain, *counts: Values) -> tuple[list[Code
 
 def _unordered_pairs(own: Domain, key: Domain, *counts: Values) -> tuple[list[Codes], list[Values]]:
     """Likewise, where each column has one span at most, for all of its rarer values."""
-    rests = [(n > 1).nonzero()[0].tolist() for n in counts]
+    rests: list[list[int]] = [
+        d.column.spans.states.tolist() if d.column.spans else [] for d in (own, key)
+    ]
+    if max(map(len, rests)) > 1:
+        raise Unanswerable(
+            "the models know this join's key only by fingerprints",
+            "Train the two tables together, and name the key with --join.",
+        )
     equal = _equal_states(own, key)[:-1].tolist()
     pairs = [(a, b) for a, b in enumerate(equal) if b < key.size and a not in rests[0]]
     matched = [{pair[side] for pair in pairs} for side in (0, 1)]

@@ -13,7 +13,8 @@ from pg_bayes.model.design import Design
 from pg_bayes.model.sample import SampledRows
 from pg_bayes.query.joins.messages import Request, meet
 from pg_bayes.query.joins.tree import Branch
-from pg_bayes.query.states.model import MAX_JOINED, Model
+from pg_bayes.query.states.budget import MAX_JOINED
+from pg_bayes.query.states.model import Model
 from pg_bayes.store.samples import Drawn, Pairs, Part, read_drawn, read_parts
 
 STRIDE = 2048  # between members' column numbers; a table has at most 1,600 columns

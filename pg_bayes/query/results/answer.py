@@ -78,7 +78,7 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
         bounds[position] = (
             (values, values) if exact else (_cells(estimate, 1, shown), _cells(estimate, 2, shown))
         )
-        if (own := _column_error(estimate, there, sizes.exact)) > error:
+        if (own := column_error(estimate, None if sizes.exact else there)) > error:
             error, worst = own, query.names[position]
     return Answer(query.names, columns, bounds, error, worst)
 
@@ -116,10 +116,12 @@ def worst_error(numbers: Bounded, certain: NDArray[np.bool_]) -> float:
     return float(np.nan_to_num(misses, nan=np.inf, posinf=np.inf).max())
 
 
-def _column_error(estimate: Estimate, there: NDArray[np.bool_], all_known: bool) -> float:
+def column_error(estimate: Estimate, there: NDArray[np.bool_] | None = None) -> float:
+    """The `worst_error` of an aggregate, where only some groups are `there` in the answer."""
     taken = estimate.taken
-    if estimate.numbers.exact and all_known and (not taken or taken.exact):
+    if estimate.numbers.exact and there is None and (not taken or taken.exact):
         return 0.0
+    there = np.ones(len(estimate.numbers.values), np.bool_) if there is None else there
     values, lows, highs = map(estimate.rounded, range(3))
     certain = there
     if taken:  # NULL counts as 0, in the answer and in the truth

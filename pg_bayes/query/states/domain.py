@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from copy import copy
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -15,12 +15,14 @@ from zlib import crc32
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
+from pg_bayes.engine.relation import Allowed
 from pg_bayes.errors import Unanswerable
 from pg_bayes.model.column import NUMBERS, ORDERED, TIMES, Column, Kind, is_plain_time
 from pg_bayes.store.catalog import Attribute
 from pg_bayes.store.database import array
 
 _BPCHAR = 1042
+_REMEMBERED_STATES = 2**19
 _KEYS: dict[Kind, Callable[[str], Any]] = {
     Kind.INTEGER: int,
     Kind.NUMERIC: Decimal,
@@ -47,6 +49,7 @@ class Domain:
     ) -> None:
         """A clipped column has a `window` of states that matter, and `shares` of their rows."""
         self.shares = shares
+        self.selections: dict[Hashable, Allowed] = {}  # a dashboard's filters come again
         self._window = range(len(column.values)) if window is None else window
         self.number = number
         self.column = column
@@ -97,6 +100,11 @@ class Domain:
     def highs(self) -> str:
         """Likewise for `top_texts`."""
         return array(map(self.top_texts.__getitem__, self.states.tolist()))
+
+    def remember(self, filters: Hashable, allowed: Allowed) -> None:
+        if len(self.selections) * max(self.size, 1000) > _REMEMBERED_STATES:
+            self.selections.clear()
+        self.selections[filters] = allowed
 
     def literal(self, states: Codes) -> str:
         """Some states' values as an array."""
@@ -187,11 +195,13 @@ class Domain:
         """Where the rows that equal a key lie, in any other column."""
         if found := self._states.get(key):
             return found
+        if not (spans := self.column.spans):
+            return []
         # A value that is not stored gets a sliver of the rarer ones, and always the same.
-        return [
-            (begin := state + crc32(key.encode()) % int(distinct) / distinct, begin + 1 / distinct)
-            for state, (_, distinct) in self._spans.items()
-        ]
+        state = int(self.column.states_of([key])[0])
+        distinct = float(spans.distinct[state - spans.states[0]])
+        begin = state + crc32(key.encode()) % int(distinct) / distinct
+        return [(begin, begin + min(1 / distinct, 1 - 1e-6))]
 
     def _time(self, moment: datetime) -> str:
         if self.kind == Kind.DATE:
@@ -218,9 +228,9 @@ class Domain:
     @cached_property
     def _states(self) -> dict[str, list[tuple[float, float]]]:
         states: dict[str, list[tuple[float, float]]] = {}
-        for state, text in enumerate(self.column.values):
-            if state not in self._spans:
-                states.setdefault(self.key(text), []).append((state, state + 1))
+        spans = self.column.spans
+        for state, text in enumerate(self.column.values[: spans.states[0] if spans else None]):
+            states.setdefault(self.key(text), []).append((state, state + 1))
         return states
 
     @cached_property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from math import inf, prod
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,14 +14,15 @@ from pg_bayes.engine.comparisons import Comparison
 from pg_bayes.engine.factors import Codes, Values, representatives
 from pg_bayes.engine.memo import Memo
 from pg_bayes.engine.relation import SMALL, Allowed
-from pg_bayes.engine.tree import Key, Measure, Tally, require_memory
-from pg_bayes.errors import DamagedModel, TooLarge
+from pg_bayes.engine.tree import Key, Measure, Tally
+from pg_bayes.errors import DamagedModel
 from pg_bayes.model.cliques import Bins, Cliques, TrueCounts
 from pg_bayes.model.inference import Inference, Shape
 from pg_bayes.model.lazy import LazyList
 from pg_bayes.model.restriction import Restriction
 from pg_bayes.model.sample import SampledRows
 from pg_bayes.query.language.syntax import Expr, column, columns, form, replace, sql, walk
+from pg_bayes.query.states.budget import Budget
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, identifier
@@ -31,12 +32,6 @@ T = TypeVar("T")
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 MAX_REMEMBERED = 512
 MAX_VARIANTS = 8
-MAX_GROUPS = 100_000
-MAX_JOINED = 2_000_000
-# Handling one group or value takes as long as PostgreSQL does over so many rows of a table.
-ROWS_PER_ITEM = 16
-MIN_ALLOWANCE = 5000
-JOINED_PER_ITEM = 8
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
 
@@ -92,19 +87,12 @@ class Model:
         self._for_ever: dict[Hashable, Any] = {}
         self.steps: list[Step] = []  # of this statement
         self.consulted: set[SampledRows] = set()  # likewise
-        self._allowance, self._groups, self._held = (
-            [inf],
-            [0],
-            [0],
-        )  # in lists, which variants share
+        self.budget = Budget(self.network.rows)
         self.passing = passing  # functions whose results do not outlast a statement
 
     def begin(self, thrifty: bool = False) -> None:
         """Start on a statement. If `thrifty`, give up where the exact query would be quicker."""
-        self._allowance[0] = (
-            max(MIN_ALLOWANCE, self.network.rows // ROWS_PER_ITEM) if thrifty else inf
-        )
-        self._groups[0] = self._held[0] = 0
+        self.budget.begin(thrifty)
         self._for_statement.clear()
         self.steps.clear()
         self.consulted.clear()
@@ -128,21 +116,6 @@ class Model:
         """As `Cliques.closest`."""
         return self.cliques.closest(vectors, keys, least)
 
-    def hold(self, size: int) -> None:
-        """Account for bytes that the statement is about to keep until it ends."""
-        self._held[0] += size
-        require_memory(self._held[0])
-
-    def spend(self, count: int, items: str) -> None:
-        """Account for groups or values that go through the server one by one."""
-        self._groups[0] += count if items == "groups" else 0
-        if self._groups[0] > MAX_GROUPS:
-            raise TooLarge(f"the answer may have over {MAX_GROUPS:,} groups")
-        if max(count, self._groups[0]) > self._allowance[0]:
-            raise TooLarge(
-                f"with {max(count, self._groups[0]):,} {items}, the exact query is quicker"
-            )
-
     def tally(
         self,
         shape: Shape,
@@ -157,10 +130,9 @@ class Model:
                 self.steps.append(Step(shape, clique))
                 return tally
         self.steps.append(Step(shape, None))
-        limit = min(MAX_JOINED, self._allowance[0] * JOINED_PER_ITEM)
         if self._restriction:
-            return self._restriction.tally(shape, allowed, keys, measures, limit)
-        tally = self.inference.plans[shape].tally(allowed, keys, measures, limit)
+            return self._restriction.tally(shape, allowed, keys, measures, self.budget.joined)
+        tally = self.inference.plans[shape].tally(allowed, keys, measures, self.budget.joined)
         return tally if shape.columns else tally._replace(exact=True)
 
     def totals(
@@ -297,7 +269,9 @@ class Model:
     ) -> tuple[Any, ...]:
         source = f"(SELECT {value} AS v, 1 AS n) AS e"
         if rows:
-            self.spend(rows[0][1].count('","') // 2, "pairs of values")  # cheaper than groups
+            self.budget.spend(
+                rows[0][1].count('","') // 2, "pairs of values"
+            )  # cheaper than groups
             arrays = ", ".join(unnest(d, number) for number, (d, _) in enumerate(rows, 1))
             slots = "".join(f"c{number}, " for number in range(len(rows)))
             # The row's number is passed on under a name that no column can have.

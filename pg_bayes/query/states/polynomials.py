@@ -97,7 +97,7 @@ def indicator(model: Model, condition: Expr, wanted: bool = True) -> list[Term]:
     for allowed, joint in alternatives(model, condition, wanted):
         if joint:
             raise NotPolynomial
-        model.hold(8 * sum(map(model.size, allowed)))
+        model.budget.hold(8 * sum(map(model.size, allowed)))
         shares = {n: part.weights(model.size(n)) for n, part in allowed.items()}
         terms.append(Term(1.0, shares, {}))
     return terms

@@ -66,15 +66,23 @@ class Ranges(NamedTuple):
 
 def conjunction(model: Model, parts: tuple[Expr, ...]) -> dict[int, Allowed] | None:
     """The selection for the commonest filter, in which each part compares a column."""
-    found: dict[Domain, Ranges] = {}
+    by_column: dict[str, tuple[Expr, ...]] = {}
     for part in parts:
         if part.kind not in ("operator", "in") or part.args[0].kind != "column":
             return None
-        domain = model.domains[part.args[0].name]
-        if not (own := ranges(model, domain, part)):
-            return None
-        found[domain] = _both([found[domain], own], domain) if domain in found else own
-    return {domain.number: own.allowed(domain) for domain, own in found.items()}
+        by_column[part.args[0].name] = (*by_column.get(part.args[0].name, ()), part)
+    found = {}
+    for name, own in by_column.items():
+        domain = model.domains[name]
+        if not (allowed := domain.selections.get(own)):
+            if not (met := ranges(model, domain, Expr("and", "", own) if own[1:] else own[0])):
+                return None
+            allowed = met.allowed(domain)
+            constants = {constant.kind for part in own for constant in part.args[1:]}
+            if constants <= {"number", "string"} and domain.kind not in TIMES:  # as 'now' is one
+                domain.remember(own, allowed)
+        found[domain.number] = allowed
+    return found
 
 
 def comparison(model: Model, condition: Expr) -> tuple[Domain, str, Any] | None:
@@ -128,16 +136,18 @@ def _compare(model: Model, domain: Domain, operator: str, constant: Expr) -> Ran
     if key is None:
         return None
     if not domain.ordered:
-        return _cutting(domain.find(key))
+        return _cutting(domain, domain.find(key))
     start, stop = domain.locate(key)
     if operator[0] == "<":
         start, stop = 0, start if operator == "<" else stop
     elif operator[0] == ">":
         start, stop = stop if operator == ">" else start, domain.null
-    return _cutting([(start, stop)] if start < stop else [])
+    return _cutting(domain, [(start, stop)] if start < stop else [])
 
 
-def _cutting(stretches: Stretches) -> Ranges:
+def _cutting(domain: Domain, stretches: Stretches) -> Ranges:
+    if not domain.column.spans:
+        return Ranges(stretches, None)
     return Ranges(stretches, None, frozenset([int(e) for ends in stretches for e in ends if e % 1]))
 
 
