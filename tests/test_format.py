@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from pg_bayes.errors import DamagedModel
+from pg_bayes.learn.cliques import build_clique, clique_family
 from pg_bayes.learn.count import count_cells
+from pg_bayes.learn.sample import Drawing
 from pg_bayes.model import format as stored
 from pg_bayes.model.column import Column, Kind, Spans
+from pg_bayes.model.design import Design
 from pg_bayes.model.format import dump, load, seal
 from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Family, Network, View
@@ -40,7 +43,14 @@ def network():
     ]
     first = random.integers(10, size=4000)
     rows = [first, random.integers(601, size=4000), first * 3 + random.integers(3, size=4000)]
-    return build(columns, FAMILIES, rows)
+    network = build(columns, FAMILIES, rows)
+    rows = [codes.astype(np.uint16) for codes in rows]
+    family = clique_family({0: 0, 1: 1, 2: columns[2].calendar_level("weekday")})
+    network.cliques = [build_clique(network, family, count_cells(columns, [family], [rows])[0])]
+    drawing = Drawing(Design(0.05, {0: np.arange(10) // 4}), 0)
+    drawing.draw(rows)
+    network.samples = [drawing.fit(network, np.inf, 4000)[0]]
+    return network
 
 
 def contents(network):
@@ -50,7 +60,10 @@ def contents(network):
         + [list(field) for field in (vars(c.spans).values() if c.spans else ())]
         for c in network.columns
     ]
-    cells = [[a.tolist() for a in (c.contexts, c.counts, *c.codes)] for c in network.cells]
+    trees = [network, *(own for _, own in (*network.cliques, *network.samples))]
+    cells = [
+        [a.tolist() for a in (c.contexts, c.counts, *c.codes)] for own in trees for c in own.cells
+    ]
     families = [vars(family) for family in network.families]
     return network.rows, network.names, network.notes, columns, families, cells
 

@@ -8,8 +8,9 @@ from base64 import b64decode
 from pathlib import Path
 
 import pytest
-from answers import modelled, truth
+from answers import aqp, assert_exact_from_model, modelled, truth
 
+import pg_bayes
 from pg_bayes.btl import stored
 from pg_bayes.model import format
 
@@ -47,6 +48,21 @@ def test_a_stored_model(db, version):
         (row,), ((true,),) = modelled(db, query), truth(db, query)
         assert float(row["n"]) == pytest.approx(known, rel=1e-6), query
         assert known == pytest.approx(float(true), rel=0.1), query
+
+
+def test_a_model_without_a_sample_answers_what_it_knows_and_is_due(db, dsn):
+    db.execute(ORDERS)
+    restore(db, "model", fixture("model", 1)["item"])
+    db.execute("SET pg_bayes.max_age = '1000 years'; SELECT bn_schedule('orders', '1000 years')")
+    assert_exact_from_model(db, "SELECT region, count(*) FROM orders GROUP BY 1")
+    unsure = "SELECT count(*) FROM orders WHERE placed > '2024-03-10' AND cents < 7500 AND NOT gift"
+    assert aqp(db, unsure)[0]["_source"] == "exact"
+    db.execute("""UPDATE bayes.models SET options = '{"max_size": 30000}'""")
+    with pg_bayes.connect(dsn) as client:
+        (run,) = client.retrain()
+    assert (run.action, run.failure) == ("train", None)
+    assert "no sample" in run.reason
+    assert aqp(db, unsure)[0]["_source"] == "model"
 
 
 @pytest.mark.parametrize("version", range(1, stored.VERSION + 1))

@@ -102,6 +102,35 @@ def test_an_upgrade_ends_as_a_fresh_install_and_keeps_the_data(cluster, bare, ed
         put(bare)
 
 
+def test_views_and_privileges_outlive_the_shorter_functions_that_they_rest_on(bare, edited):
+    functions = edited / "plpython/extension/40_functions.sql"
+    former = edited / "plpython/extension/45_former_functions.sql"
+    texts = functions.read_text(), former.read_text()
+    shorter = texts[0].replace(
+        ",\n    max_error float8 DEFAULT NULL, fallback boolean DEFAULT true\n) RETURNS bigint",
+        ") RETURNS bigint",
+    )
+    shorter = shorter.replace("bn_count(regclass, text, float8, boolean)", "bn_count")
+    functions.write_text(shorter)
+    former.write_text("")
+    put_extension(bare)
+    bare.execute(SETUP)
+    bare.execute("""
+        CREATE VIEW busy AS SELECT bn_count('visits', 'pages > 4');
+        REVOKE EXECUTE ON FUNCTION bn_count FROM PUBLIC;
+        GRANT EXECUTE ON FUNCTION bn_count TO pg_monitor
+    """)
+    functions.write_text(texts[0])
+    former.write_text(texts[1])
+    put_extension(bare)
+    assert bare.execute("SELECT *, bn_count('visits') FROM busy").fetchone() == (5000, 10000)
+    may = "has_function_privilege(%s, 'bn_count(regclass, text, float8, boolean)', 'EXECUTE')"
+    assert bare.execute(f"SELECT {may}, {may}", ["public", "pg_monitor"]).fetchone() == (
+        False,
+        True,
+    )
+
+
 def _examine_as_user(db):
     db.execute("SET SESSION AUTHORIZATION pg_monitor")
     try:

@@ -52,6 +52,11 @@ class Bounded(NamedTuple):
     def exact(self) -> bool:
         return self.lows is self.values
 
+    @property
+    def doubtful(self) -> NDArray[np.bool_]:
+        """Of counts: where there may be some rows, or none."""
+        return (self.lows < HALF_A_ROW) & (self.highs >= HALF_A_ROW)
+
 
 class Estimate(NamedTuple):
     """A numeric aggregate. It is NULL where `taken`, the rows that it takes in, are too few."""

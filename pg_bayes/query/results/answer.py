@@ -15,6 +15,8 @@ from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.statement import unique
 
+HAIR = 1e-9  # the error of what is not known exactly, though no value shows that
+
 Cells = list[str]  # a column's values, as JSON
 
 
@@ -84,14 +86,20 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
 
 
 def rows_error(grouping: Grouping, valued: bool) -> float:
-    """Infinite if a row may be invented, or may be missing with no values to measure that by."""
-    values, lows, highs = grouping.sizes
+    """Infinite if a row may be invented, or may be missing with no values to measure that by.
+
+    It is never zero while a row, or whether a value is NULL, is in doubt.
+    """
     if not all(grouper.complete for grouper in grouping.groups.groupers):
         return np.inf
-    if grouping.sizes.exact or not grouping.keys:
-        return 0.0
-    doubtful = (lows < HALF_A_ROW) & ((values if valued else highs) >= HALF_A_ROW)
-    return np.inf if doubtful.any() else 0.0
+    error = 0.0
+    for rows in (grouping.sizes, *(result.taken for result in grouping.aggregates)):
+        if rows and not rows.exact and (doubtful := rows.doubtful).any():
+            shown = (rows.values >= HALF_A_ROW) | (not valued)
+            if rows is grouping.sizes and grouping.keys and (doubtful & shown).any():
+                return np.inf
+            error = HAIR
+    return error
 
 
 def worst_error(numbers: Bounded, certain: NDArray[np.bool_]) -> float:

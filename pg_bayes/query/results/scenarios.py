@@ -14,11 +14,10 @@ from pg_bayes.engine.factors import Codes
 from pg_bayes.query.estimates import Bounded, Texts
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.syntax import Select, expressions, walk
-from pg_bayes.query.results.answer import Answer, Cells, worst_error
+from pg_bayes.query.results.answer import HAIR, Answer, Cells, worst_error
 
 _CORNERED = 5  # estimates in one expression that meet at all of their corners; more do in pairs
 _SHUFFLED = 3  # doublings of the scenarios, where groups are set against each other
-_HAIR = 1e-9
 
 _ENDLESS = '"-Infinity"', '"Infinity"'  # as JSON has them
 
@@ -102,15 +101,17 @@ def _range(
     lows, highs = cells[lowest, every][:count].tolist(), cells[highest, every][:count].tolist()
     numbers[missing] = 0
     value, low, high = numbers[0], numbers.min(axis=0), numbers.max(axis=0)
+    wild = np.isnan(low) & ~np.isnan(numbers).all(axis=0)
+    low[wild], high[wild] = -np.inf, np.inf
     # A row that drops out of some scenarios does not show both ends of its range.
-    for row in (~seen.all(axis=0) & ~missing[0]).nonzero()[0].tolist():
+    for row in ((wild | ~seen.all(axis=0)) & ~missing[0]).nonzero()[0].tolist():
         lows[row], highs[row] = _ENDLESS
     # Rounding may give one result in every scenario, which is not to pass for an exact one.
     for row in ((low == high) & ~missing[0] & np.isfinite(value) & computed).nonzero()[0].tolist():
-        hair = _HAIR * max(abs(value[row]), 1)
+        hair = HAIR * max(abs(value[row]), 1)
         lows[row], highs[row] = f"{value[row] - hair:.15g}", f"{value[row] + hair:.15g}"
     error = worst_error(Bounded(value, low, high), ~missing.any(axis=0))
-    return (lows, highs), max(error, _HAIR * computed)
+    return (lows, highs), max(error, HAIR * computed)
 
 
 def _identities(rows: list[Cells], fixed: list[int]) -> Iterator[tuple[object, ...]]:

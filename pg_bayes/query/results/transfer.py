@@ -146,7 +146,7 @@ def _computed(expr: Expr, domains: list[Domain], slots: list[str], known: str | 
 
 def _is_settled(exact: bool, taken: Bounded | None) -> bool:
     """Whether both an aggregate's values and which of them are NULL are known."""
-    return exact and not (taken and ((taken.lows < HALF_A_ROW) & (taken.highs >= HALF_A_ROW)).any())
+    return exact and not (taken and taken.doubtful.any())
 
 
 def _possible(grouping: Grouping) -> Codes:
