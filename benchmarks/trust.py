@@ -27,10 +27,10 @@ def run(bench: Bench) -> None:
             "bounds hold: COUNT / SUM / AVG",
             "with max_error infinite",
             "of those not known exactly",
-            "within 10%",
+            "each value within 10%",
             "from the model",
         ],
-        [*rows, ["floor; goal", "93%", "93%", "", "97%", "60%; 80%"]],
+        [*rows, ["goal", "93%", "93%", "93%", "98%", "65% on flights3m"]],
         "Trust, with default settings",
     )
 
@@ -40,7 +40,7 @@ def _figures(bench: Bench, workload: list[dict[str, Any]]) -> list[str]:
         forced = [answer(db, query, float("inf"), False) for query in workload]
         default = [answer(db, query, None, True) for query in workload]
     pairs = [(q, a) for q, a in zip(workload, default, strict=True) if q["kind"] == "aqp"]
-    within = sum(bench.scorer.error(query, found["groups"]) <= 10 for query, found in pairs)
+    within = sum(_worst(query, found["groups"]) <= 0.1 for query, found in pairs)
     from_model = sum(found["source"] == "model" for _, found in pairs)
     return [
         _coverage(workload, default, known=True),
@@ -49,6 +49,16 @@ def _figures(bench: Bench, workload: list[dict[str, Any]]) -> list[str]:
         f"{within / len(pairs):.1%}",
         f"{from_model / len(pairs):.1%}",
     ]
+
+
+def _worst(query: dict[str, Any], groups: list[dict[str, Any]]) -> float:
+    """The contract's error. The workloads leave out groups whose value is NULL."""
+    true = {tuple(group["key"]): group["value"] for group in query["truth"]}
+    found = {tuple(group["key"]): group["value"] for group in groups if group["value"] is not None}
+    if found.keys() - true.keys():
+        return float("inf")
+    floor = max(map(abs, true.values()), default=0) / 100 or 1e-300
+    return max((abs(found.get(k, 0) - v) / max(abs(v), floor) for k, v in true.items()), default=0)
 
 
 def _coverage(workload: list[dict[str, Any]], answers: list[dict[str, Any]], known: bool) -> str:
