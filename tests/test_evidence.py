@@ -107,8 +107,60 @@ def test_a_bound_is_no_wider_than_the_worst_case_of_what_is_cut(sales):
         sales, "SELECT count(*) FILTER (WHERE weight > 333) FROM sales"
     )
     assert high - low < 0.01 * low
+    assert_vouched(sales, "SELECT count(*) FROM sales WHERE abs(weight - 500) > 0.2")
     low, high = assert_within_bounds(sales, "SELECT sum(weight)::numeric FROM sales")
     assert high - low < 1e-6 * float(low)
+
+
+INEXACT = "FROM sales WHERE weight > 300 AND shelf > 9 AND clerk > 8 AND way = 'web'"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT avg(paid) {} HAVING avg(paid) BETWEEN {v} - 1e-9 AND {v} + 1e-9",
+        "SELECT avg(paid) {} HAVING abs(avg(paid) - {v}) > 1e-9",
+        "SELECT CASE WHEN abs(avg(paid) - {v}) < 1e-9 THEN 'ok' ELSE 'drift' END {}",
+        "SELECT round(avg(paid), 9) = round({v}, 9) {}",
+        "SELECT (avg(paid) - {v}) * (avg(paid) - {v}) + 1 {}",
+        "SELECT count(*) FROM (SELECT avg(paid) {}) AS q WHERE avg BETWEEN {v} - 1e-9 AND {v}+1e-9",
+        "SELECT shelf {} GROUP BY 1 ORDER BY avg(paid)",
+    ],
+)
+def test_what_may_turn_between_the_ends_of_bounds_runs_exactly(sales, query):
+    ((true,),) = truth(sales, f"SELECT avg(paid) {INEXACT}")
+    query = query.format(INEXACT, v=true)
+    assert values(aqp(sales, query)) == truth(sales, query)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "round(100.0 * sum(weight)::numeric / nullif(count(*), 0), 1)",
+        "CASE WHEN count(*) = 0 THEN NULL ELSE sum(shelf)::float8 / count(*) END",
+        "sum(weight) / sum(sum(weight)) OVER () - 3",
+        "sqrt(abs(sum(weight))) ^ 1.5",
+    ],
+)
+def test_what_moves_one_way_is_vouched_for(sales, column):
+    assert_vouched(sales, f"SELECT {column} {INEXACT}")
+
+
+@pytest.mark.parametrize("size", ["40kB", "4MB"])
+def test_a_small_difference_of_large_numbers_keeps_its_digits(db, dsn, size):
+    db.execute("""
+        CREATE TABLE t AS SELECT began, began + n * n % 199 AS ended, 1e9 + random() / 1000 AS x
+        FROM generate_series(1::int8, 20000) AS n,
+            LATERAL (SELECT 1700000000000000000 + 7 * n) AS b (began)
+    """)
+    report(db)
+    train(dsn, "t", max_size=size)
+    for query in (
+        "SELECT avg(ended - began) FROM t",
+        "SELECT sum(began - 1700000000000000000) FROM t WHERE began < 1700000000000000100",
+        "SELECT avg(x - 1e9::float8) FROM t",
+    ):
+        assert worst_error(aqp(db, query), truth(db, query)) < 1e-9, query
 
 
 def test_memory_is_checked_before_it_is_taken(sales, module_dsn, monkeypatch):

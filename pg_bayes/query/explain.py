@@ -86,6 +86,8 @@ def _details(access: Access, query: Query) -> Iterator[str]:
 
 
 def _vouching(model: Model, sized: bool) -> Iterator[str]:
+    if not (model.members or model.network.samples or model.network.exact):
+        yield "Bounds: by proof alone, as the model has no sample. Train it again to draw one."
     for sample in model.consulted:
         yield "Bounds: from a stored sample" + f" of {sample.rows:,} rows" * sized
 

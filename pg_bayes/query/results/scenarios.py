@@ -15,6 +15,7 @@ from pg_bayes.query.estimates import Bounded, Texts
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.syntax import Select, expressions, walk
 from pg_bayes.query.results.answer import HAIR, Answer, Cells, worst_error
+from pg_bayes.query.results.monotone import Motions
 
 _CORNERED = 5  # estimates in one expression that meet at all of their corners; more do in pairs
 _SHUFFLED = 3  # doublings of the scenarios, where groups are set against each other
@@ -23,9 +24,12 @@ _ENDLESS = '"-Infinity"', '"Infinity"'  # as JSON has them
 
 
 def scenarios(
-    block: Select, nested: bool, cut: bool, uncertain: list[int], shape: tuple[int, int]
+    block: Select, nested: bool, across: bool, uncertain: list[int], shape: tuple[int, int]
 ) -> Iterator[Codes]:
-    """Sides (1 low, 2 high) for each estimate in each group. The last is the groups' sizes."""
+    """Sides (1 low, 2 high) for each estimate in each group. The last is the groups' sizes.
+
+    With `across`, the groups are set against each other, and so take different sides.
+    """
     yield np.ones(shape, np.intp)
     yield np.full(shape, 2)
     parts = [list(walk(expr)) for expr in expressions(block)]
@@ -34,7 +38,7 @@ def scenarios(
         for nodes in parts
     ]
     windowed = any(node.kind == "window" for nodes in parts for node in nodes)
-    across = nested or windowed or (cut and bool(block.limit or block.offset))
+    across |= nested or windowed
     colours = _colours([uncertain] if nested else meetings, shape[0])
     if not across and not colours.any():
         return
@@ -48,7 +52,7 @@ def scenarios(
         yield 1 + signs[chosen].T.astype(np.intp)
 
 
-def compare(query: Query, base: list[Cells], others: list[list[Cells]]) -> Answer:
+def compare(query: Query, base: list[Cells], others: list[list[Cells]], motions: Motions) -> Answer:
     """Match the scenarios' rows to the answer's by their other columns, and take their range."""
     fixed = [number for number, flag in enumerate(query.estimated) if not flag]
     places = {row: place for place, row in enumerate(_identities(base, fixed))}
@@ -59,7 +63,9 @@ def compare(query: Query, base: list[Cells], others: list[list[Cells]]) -> Answe
         seen[number, where] = True
     # A row that may be missing is measured by its values, if it has any.
     steady = seen[:, : None if len(fixed) == len(base) else count].all()
-    bounds, error, worst = {}, 0.0 if steady else np.inf, ""
+    if motions.hidden_order:
+        steady &= all(where == sorted(where) for where in found)
+    bounds, error, worst = {}, 0.0 if steady and not motions.wild_rows else np.inf, ""
     for number in sorted(set(range(len(base))) - set(fixed)):
         cells = np.full(seen.shape, "null", object)
         cells[0, :count] = base[number]
@@ -67,6 +73,8 @@ def compare(query: Query, base: list[Cells], others: list[list[Cells]]) -> Answe
             cells[row, where] = other[number]
         computed = query.upper and (query.upper.source or query.outputs[number].kind != "aggregate")
         bounds[number], own = _range(cells, seen, count, bool(computed))
+        if motions.outputs[number].wild:
+            bounds[number], own = ([_ENDLESS[0]] * count, [_ENDLESS[1]] * count), np.inf
         if own > error:
             error, worst = own, query.names[number]
     return Answer(query.names, base, bounds, error, worst)

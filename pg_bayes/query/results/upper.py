@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pg_bayes.engine.factors import Codes
 from pg_bayes.errors import Error, Unanswerable
 from pg_bayes.query.aggregates import Grouping
-from pg_bayes.query.estimates import HALF_A_ROW
+from pg_bayes.query.estimates import HALF_A_ROW, Estimate
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.syntax import Expr, Select, levels, replace, select_sql
 from pg_bayes.query.results.answer import Answer, Cells, rows_error
+from pg_bayes.query.results.monotone import follow
 from pg_bayes.query.results.scenarios import compare, scenarios
 from pg_bayes.query.results.transfer import GroupTable
 from pg_bayes.query.states.model import Model
@@ -27,9 +28,13 @@ def upper_answer(model: Model, query: Query, groupings: Sequence[Grouping]) -> A
     follows, count = groups.uncertain, groups.sizes.shape[1]
     certain = not follows and (groups.sizes[1] >= HALF_A_ROW).all()
 
+    positive = {n for n in range(len(query.question.aggregates)) if _is_positive(groupings, n)}
+    motions = follow(query.upper, set(follows), positive)
+
     def trials(cut: bool) -> list[Codes]:
+        across = motions.hidden_order or (cut and bool(block.limit or block.offset))
         shape = len(query.question.aggregates) + 1, count
-        return [] if certain else list(scenarios(block, bool(outer), cut, follows, shape))
+        return [] if certain else list(scenarios(block, bool(outer), across, follows, shape))
 
     try:
         base, *others = rows([None, *trials(cut=False)])
@@ -48,8 +53,13 @@ def upper_answer(model: Model, query: Query, groupings: Sequence[Grouping]) -> A
         others += rows(trials(cut=len(base[0]) < count)[len(others) :])
     except Error as error:
         raise _out_of_bounds(error) if error.sqlstate.startswith("22") else error from None
-    answer = compare(query, base, others)
+    answer = compare(query, base, others, motions)
     return answer._replace(error=max(answer.error, missing))
+
+
+def _is_positive(groupings: Sequence[Grouping], number: int) -> bool:
+    results = (grouping.aggregates[number] for grouping in groupings)
+    return all(isinstance(own, Estimate) and (own.numbers.lows >= 0).all() for own in results)
 
 
 def _out_of_bounds(error: Error) -> Unanswerable:

@@ -19,6 +19,7 @@ INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8 = 21, 23, 20, 1700, 700, 701
 NUMBER_TYPES = (INT2, INT4, INT8, NUMERIC, FLOAT4, FLOAT8)  # each is converted to any later one
 MAX_TERMS = 48
 
+_MAX_CANCELLING = 2**16
 _DATE, _UNTYPED = 1082, 25  # a literal with no type is text by itself
 _LIMITS = {INT2: 2.0**15, INT4: 2.0**31, INT8: 2.0**63, NUMERIC: 1e150, FLOAT8: 1e150}
 
@@ -179,6 +180,12 @@ def _operate(operator: str, left: Polynomial, right: Polynomial) -> Polynomial:
     if operator in "+-":
         value = times(left.value, right.present) + times(right.value, left.present)
         scale, ends = max(scales), [left.low + right.low, left.high + right.high]
+        # Floats lose the digits of a difference that is small beside its parts.
+        gross = max(max(-side.low, side.high) for side in (left, right))
+        digits = gross * 10.0 ** min(scale, 15) if kind in (INT8, NUMERIC) and exact else 0
+        opposed = min(left.low, right.low) < 0 < max(left.high, right.high)
+        if opposed and (gross > _MAX_CANCELLING * max(map(abs, ends)) or digits >= 2**53):
+            raise NotPolynomial
     else:
         value, scale = times(left.value, right.value), sum(scales)
         ends = [a * b for a in (left.low, left.high) for b in (right.low, right.high)]

@@ -24,6 +24,7 @@ MAX_PROBES = 8000
 MAX_LAYERS = 4  # groups that one span may be shared among
 _TRACE = 1e-6  # the share of what no probe met, which may yet be there
 
+_ORDERS = ("<", "<=", ">", ">=")
 _EQUALITIES = (("operator", "="), ("operator", "<>"))
 _ORDERED_TYPES = (
     *("DATE", "TIMESTAMP", "INT", "BIGINT", "SMALLINT", "DECIMAL", "DOUBLE PRECISION", "REAL"),
@@ -182,6 +183,11 @@ def _changes(model: Model, domain: Domain, expr: Expr) -> Codes:
             for test in (Expr("operator", o, (subject, c)) for c in constants for o in ("<", "<=")):
                 changes += model.differs(test, domain)
             return changes
+    if expr.kind == "operator" and expr.name in _ORDERS and expr.args[0][:2] == ("call", "abs"):
+        (inner,), other = expr.args[0].args, expr.args[1]
+        for side in (inner, Expr("negative", "", (inner,))):
+            changes += _changes(model, domain, expr._replace(args=(side, other)))
+        return changes
     if coarse := _coarse_time(expr, domain):
         return _changes(model, domain, coarse)
     for arg in expr.args:
