@@ -123,9 +123,12 @@ def _memory(bench: Bench) -> list[list[str]]:
         for done in range(batch, _CALLS + 1, batch):
             extras = [f"distance < {draw.uniform(2000, 5000):.6f} AND " for _ in range(batch)]
             plain = [extra + draw.choice(filters) for extra in extras[100:]]
-            db.execute(f"SELECT bn_count('{SOURCE}', f) FROM unnest(%s::text[]) f", [plain[100:]])
             db.execute(
-                f"SELECT bn_sum('{SOURCE}', 'air_time', f) FROM unnest(%s::text[]) f", [plain[:100]]
+                f"SELECT bn_count('{SOURCE}', f, 'inf') FROM unnest(%s::text[]) f", [plain[100:]]
+            )
+            db.execute(
+                f"SELECT bn_sum('{SOURCE}', 'air_time', f, 'inf') FROM unnest(%s::text[]) f",
+                [plain[:100]],
             )
             extras[:10] = [
                 f"abs(distance) < {draw.uniform(2000, 5000):.6f} AND " for _ in range(10)

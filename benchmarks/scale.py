@@ -76,7 +76,8 @@ def _train(dsn: str, table: str) -> tuple[float, float]:
 def _answering(bench: Bench, table: str) -> list[float]:
     """Median times. Beside a writer, transactions keep ending, so nothing checked can be kept."""
     counts, aggregates = (bench.workload(SMALL, kind) for kind in ("count", "aqp"))
-    count = [(f"SELECT bn_count('{table}', %s)", [q["sql"].split(" WHERE ")[1]]) for q in counts]
+    call = f"SELECT bn_count('{table}', %s, 'infinity', false)"
+    count = [(call, [q["sql"].split(" WHERE ")[1]]) for q in counts]
     aqp = [
         ("SELECT bn_aqp(%s, 'infinity', false)", [query["sql"].replace(SMALL, table)])
         for query in aggregates

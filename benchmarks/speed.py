@@ -29,14 +29,16 @@ def run(bench: Bench) -> None:
             return median_seconds(db, ((call, [text]) for text in arguments)) - round_trip
 
     with pg_bayes.connect(bench.dsn) as client:
-        api_count = median(timed(client.count, TABLE, text) for text in filters)
+        api_count = median(timed(client.count, TABLE, text, "infinity") for text in filters)
         api_query = median(timed(client.query, text, "infinity") for text in texts)
     times = [
         ("PostgreSQL, exact", exact, ""),
         ("DuckDB, exact, one thread: count", _duckdb(bench, counts), ""),
         ("DuckDB, exact, one thread: aqp", _duckdb(bench, aggregates), ""),
-        ("bn_count", served(f"SELECT bn_count('{TABLE}', %s)", filters), "400; 2,000"),
+        ("bn_count", served(f"SELECT bn_count('{TABLE}', %s, 'infinity')", filters), "400; 2,000"),
+        ("... by default", served(f"SELECT bn_count('{TABLE}', %s)", filters), ""),
         ("bn_aqp", served("SELECT bn_aqp(%s, 'infinity', false)", texts), "100; 500"),
+        ("... by default", served("SELECT bn_aqp(%s)", texts), ""),
         ("bn_rows", _rows(bench, aggregates), ""),
         ("Python count()", api_count, ""),
         ("Python query()", api_query, ""),

@@ -88,7 +88,8 @@ class Estimate(NamedTuple):
         if self.scale is not None and self.scale <= 15:
             pattern = f"%.{self.scale}f"
         else:  # more digits of an estimate would only take longer to write and to read
-            pattern = "%r" if self.numbers.exact else "%.13g"
+            exact = self.numbers.exact or (self.numbers.lows == self.numbers.highs).any()
+            pattern = "%r" if exact else "%.13g"
         texts: list[str | None] = [pattern % number for number in numbers.tolist()]
         if not isfinite(largest):
             texts = [_NOT_FINITE.get(text or "", text) for text in texts]
