@@ -44,6 +44,7 @@ typedef struct Level
 {
 	PlannerInfo *root;
 	ScanRows   *scans;			/* by range table index */
+	int			size;			/* of that array */
 	HTAB	   *joins;
 } Level;
 
@@ -165,6 +166,13 @@ estimate_scans(PlannerInfo *root, ScanRows *scans)
 	}
 }
 
+/* Another extension may add relations later, by expand_planner_arrays(). Nothing is known of those. */
+static ScanRows
+scan_at(Level *level, Index index)
+{
+	return index < (Index) level->size ? level->scans[index] : (ScanRows) {0};
+}
+
 static Level *
 level_of(PlannerInfo *root)
 {
@@ -182,7 +190,8 @@ level_of(PlannerInfo *root)
 	previous = MemoryContextSwitchTo(planning->context);
 	level = palloc(sizeof(Level));
 	level->root = root;
-	level->scans = palloc0(root->simple_rel_array_size * sizeof(ScanRows));
+	level->size = root->simple_rel_array_size;
+	level->scans = palloc0(level->size * sizeof(ScanRows));
 	level->joins = hash_create("pg_bayes joins", 32, &joins,
 							   HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
 	planning->levels = lappend(planning->levels, level);
@@ -228,7 +237,7 @@ scan_hook(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *rte)
 		planning->modelled = pg_bayes_modelled_tables();
 		planning->mode = list_member_oid(planning->modelled, rte->relid) ? ESTIMATING : NATIVE;
 	}
-	if (planning && planning->mode == ESTIMATING && level_of(root)->scans[index].factor && !rte->inh)
+	if (planning && planning->mode == ESTIMATING && scan_at(level_of(root), index).factor && !rte->inh)
 		rebuild_scan(root, rel);
 	if (next_scan_hook)
 		next_scan_hook(root, rel, index, rte);
@@ -264,7 +273,7 @@ describe_equalities(Level *level, Relids relids, EquivalenceClass *class, String
 		{
 			seen = bms_add_member(seen, var->varno);
 			initStringInfo(&side);
-			appendStringInfo(&side, "[%d,", level->scans[var->varno].member);
+			appendStringInfo(&side, "[%d,", scan_at(level, var->varno).member);
 			escape_json(&side, get_attname(planner_rt_fetch(var->varno, level->root)->relid,
 										   var->varattno, false));
 			if (first)
@@ -313,10 +322,10 @@ estimate_join(Level *level, Relids relids)
 	initStringInfo(&members);
 	while ((index = bms_next_member(relids, index)) >= 0)
 	{
-		if (!level->scans[index].member)
+		if (!scan_at(level, index).member)
 			return -1;
-		appendStringInfo(&members, "%s%d", members.len ? "," : "", level->scans[index].member);
-		rest *= level->scans[index].rest;
+		appendStringInfo(&members, "%s%d", members.len ? "," : "", scan_at(level, index).member);
+		rest *= scan_at(level, index).rest;
 		foreach(cell, root->simple_rel_array[index]->joininfo)
 			if (bms_is_subset(lfirst_node(RestrictInfo, cell)->required_relids, relids))
 				others = list_append_unique_ptr(others, lfirst(cell));

@@ -15,7 +15,8 @@ BEGIN ATOMIC
     SELECT member, kind = 'f' FROM tree WHERE kind <> 'p';
 END;
 
--- All that gives a column's values their meaning: type, collation, and an enum's labels.
+-- All that gives a column's values their meaning: type, collation, an enum's labels, and the formula of
+-- a virtual column, which can change without a row being written.
 -- Its callers pin the search_path: doing so here for each column would take most of a call's checks.
 CREATE OR REPLACE FUNCTION bayes.column_type(attribute pg_attribute) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
@@ -26,6 +27,12 @@ DECLARE
         nullif(attribute.attcollation, 0)::regcollation
     );
 BEGIN
+    IF attribute.attgenerated = 'v' THEN
+        declared := declared || (
+            SELECT ' ' || pg_get_expr(adbin, adrelid) FROM pg_attrdef
+            WHERE adrelid = attribute.attrelid AND adnum = attribute.attnum
+        );
+    END IF;
     IF attribute.atttypid < 16384 THEN
         RETURN declared;
     END IF;

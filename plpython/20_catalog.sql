@@ -17,16 +17,17 @@ $$;
 
 -- The members that have been written to, and the place past which their rows are new to the model.
 -- For one that the model never read, `guessed` is what bayes.changes() takes its rows to be.
+-- Rows before that place are new too if the `snapshot` of training lacked them.
 CREATE OR REPLACE FUNCTION bayes.written(relation regclass)
-RETURNS TABLE (member oid, last text, guessed bigint)
+RETURNS TABLE (member oid, last text, guessed bigint, snapshot text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    members jsonb := (SELECT footprint -> 'members' FROM bayes.models m WHERE m.relation = written.relation);
+    seen jsonb := (SELECT footprint FROM bayes.models m WHERE m.relation = written.relation);
 BEGIN
     RETURN QUERY
     SELECT c.member, format('(%s,%s)', coalesce(was #>> '{last,0}', '0'), coalesce(was #>> '{last,1}', '0')),
-        CASE WHEN was IS NULL THEN bayes.rows_at_most(c.member) END
-    FROM bayes.counters(relation) c, jsonb_extract_path(members, c.member::text) AS was
+        CASE WHEN was IS NULL THEN bayes.rows_at_most(c.member) END, seen ->> 'snapshot'
+    FROM bayes.counters(relation) c, jsonb_extract_path(seen, 'members', c.member::text) AS was
     WHERE CASE WHEN was IS NULL THEN pg_relation_size(c.member) > 0 ELSE was ->> 'file' = c.file::text
         AND c.inserted + c.updated <> (was -> 'inserted')::bigint + (was -> 'updated')::bigint
             + coalesce((was -> 'taken')::bigint, 0)
@@ -34,12 +35,18 @@ BEGIN
 END
 $$;
 
--- Those of them that the calling role may read.
-CREATE OR REPLACE FUNCTION bayes.tails(relation regclass)
-RETURNS TABLE (member text, last text, guessed bigint) LANGUAGE sql STABLE
+-- The same, with how the calling role may read each, by itself or through the table, if at all:
+-- what follows FROM, up to a WHERE that more conditions may join.
+CREATE OR REPLACE FUNCTION bayes.new_rows(relation regclass)
+RETURNS TABLE (source text, last text, guessed bigint, snapshot text) LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT member::regclass::text, last, guessed FROM bayes.written(relation)
-    WHERE has_table_privilege(member, 'SELECT') AND bayes.may_count(member);
+    SELECT CASE
+        WHEN has_table_privilege(member, 'SELECT') AND bayes.may_count(member)
+            THEN format('ONLY %s WHERE true', member::regclass)
+        WHEN has_table_privilege(relation::oid, 'SELECT')
+            THEN format('%s WHERE tableoid OPERATOR(pg_catalog.=) %s', relation, member)
+    END, last, guessed, snapshot
+    FROM bayes.written(relation);
 END;
 
 -- What the calling role may do with a table. `layout` changes whenever its columns do.

@@ -18,9 +18,8 @@ def visits(db, dsn):
 
 def assert_bounds_hold(db, query):
     (row,), (true,) = modelled(db, query), truth(db, query)
-    assert all(
-        low <= v <= high for (low, high), v in zip(row["_bounds"].values(), true, strict=True)
-    )
+    for (low, high), value in zip(row["_bounds"].values(), true, strict=True):
+        assert float(low) <= value <= float(high)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +55,10 @@ def test_new_rows_that_miss_the_filter_do_not_count(visits):
     visits.execute("VACUUM visits")
     train(visits.info.dsn, "visits")
     old, refilled = (f"{TOTAL} WHERE day = '2024-01-0{day}'" for day in (2, 3))
-    # Some of these fill the hole at the table's start, where nobody looks.
+    # Some of these fill the hole at the table's start.
     visits.execute("INSERT INTO visits SELECT '2024-01-03', 't1', 9 FROM generate_series(1, 300)")
-    assert (source(visits, old), source(visits, refilled)) == ("exact", "exact")
+    assert_exact_from_model(visits, old)
+    assert_exact_from_model(visits, refilled)
     visits.execute("VACUUM FULL visits")
     report(visits)
     train(visits.info.dsn, "visits")
@@ -90,6 +90,63 @@ def test_new_rows_at_the_end_are_added_to_the_models_answer(visits, query):
         assert_exact_from_model(visits, query)
     found = aqp(visits, query, 0)
     assert same_rows(values(found), truth(visits, query))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "INSERT INTO visits SELECT '2024-02-01', 't1', 4000000 FROM generate_series(1, 3)",
+        "UPDATE visits SET pages = -4000000 WHERE day = '2024-02-01' AND pages = 1",
+        "UPDATE visits SET tenant = 'new' WHERE day = '2024-02-01' AND pages = 1",
+        "INSERT INTO visits SELECT '2024-04-10', 't1', 1 FROM generate_series(1, 3)",
+    ],
+)
+def test_a_few_rows_in_the_gaps_of_old_pages_are_not_missed(visits, dsn, write):
+    visits.execute("DELETE FROM visits WHERE pages = 3; CREATE TABLE teams (tenant text UNIQUE)")
+    visits.execute("INSERT INTO teams SELECT DISTINCT tenant FROM visits")
+    report(visits)
+    visits.execute("VACUUM visits")
+    train(dsn, "visits")
+    train(dsn, "teams")
+    visits.execute(write)
+    for query in (
+        "SELECT sum(pages), avg(pages) FROM visits",
+        "SELECT tenant, count(*), sum(pages) FROM visits GROUP BY 1 ORDER BY 1",
+        "SELECT day, count(*) FROM visits WHERE day > '2024-04-01' GROUP BY 1 ORDER BY 1",
+        "SELECT sum(pages) FROM visits JOIN teams USING (tenant)",
+    ):
+        found, true = values(aqp(visits, query)), truth(visits, query)
+        assert len(found) == len(true)
+        for row, true_row in zip(found, true, strict=True):
+            assert float(row[-1]) == pytest.approx(float(true_row[-1]), rel=0.1)
+
+
+def test_new_rows_are_read_through_a_parent_that_alone_is_granted(db, dsn):
+    role = f"viewer_{db.info.dbname}"
+    db.execute(
+        "CREATE TABLE t (n int) PARTITION BY RANGE (n); CREATE TABLE part PARTITION OF t DEFAULT;"
+        " INSERT INTO t SELECT n % 10 FROM generate_series(1, 5000) n;"
+        f" CREATE ROLE {role}; GRANT SELECT ON t TO {role}".encode()
+    )
+    report(db)
+    train(dsn, "t")
+    db.execute(f"INSERT INTO t VALUES (4000000); SET ROLE {role}".encode())
+    assert_exact_from_model(db, "SELECT sum(n) FROM t")
+
+
+def test_a_virtual_column_with_a_new_formula_is_not_answered(db, dsn):
+    if db.info.server_version < 180000:
+        pytest.skip("virtual columns came with PostgreSQL 18")
+    db.execute(
+        "CREATE TABLE t (n int, twice int GENERATED ALWAYS AS (n * 2) VIRTUAL);"
+        " INSERT INTO t SELECT n % 10 FROM generate_series(1, 5000) n"
+    )
+    report(db)
+    train(dsn, "t")
+    query = "SELECT sum(twice) FROM t"
+    assert_exact_from_model(db, query)
+    db.execute("ALTER TABLE t ALTER twice SET EXPRESSION AS (n * 20)")
+    assert values(aqp(db, query)) == [[450000]]
 
 
 def test_another_connections_writes_count_once_it_reports_them(visits, dsn):

@@ -23,8 +23,10 @@ from pg_bayes.client.scripts import python_literal, source_folder
 from pg_bayes.errors import SetupError
 
 MODULE_FILE = "pg_bayes.so"
+NEWEST_SERVER = 18  # 19 changes the arguments of planner_hook
 
-_FLAGS = ("-O2", "-Wall", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-D_GNU_SOURCE")
+# GCC 15 defaults to C23, in which the headers of PostgreSQL 15 do not compile.
+_FLAGS = ("-std=gnu17", "-O2", "-Wall", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-D_GNU_SOURCE")
 _LINK = ("-bundle", "-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-shared",)
 _LIST_ITEM = re.compile(r'"((?:[^"]|"")*)"|([^,\s](?:[^,]*[^,\s])?)')
 _DATABASE_LIBRARIES = """
@@ -52,12 +54,16 @@ def build_module(connection: Connection, module: Path) -> None:
     """Bring the file up to date. The caller holds the lock of the library beside it."""
     if is_current(connection, module):
         return
+    if (major := connection.info.server_version // 10000) > NEWEST_SERVER:
+        raise SetupError(
+            f"the C module supports PostgreSQL 15 to {NEWEST_SERVER}, and this server is {major}",
+            hint="Upgrade pg-bayes. The SQL functions work without the module.",
+        )
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not compiler or not shutil.which(compiler[0]):
         raise SetupError("there is no C compiler", hint="Install gcc or clang, or name one in CC.")
     headers = Path(_configured(connection, "INCLUDEDIR-SERVER"))
     if not (headers / "postgres.h").is_file():
-        major = connection.info.server_version // 10000
         raise SetupError(
             f"the server's headers are not in {headers}",
             hint=f"Install postgresql-server-dev-{major} (Debian, Ubuntu) "

@@ -69,6 +69,7 @@ def learn(db: Database, table: Table, options: Options, progress: Progress) -> L
     """
     _check(table, options)
     segments = find_segments(db, table)
+    _require_all_rows(db, table, segments)
     attributes, left_out = choose_attributes(
         db, table, sum(s.rows for s in segments), options.columns, options.keys, options.max_size
     )
@@ -94,6 +95,19 @@ def learn(db: Database, table: Table, options: Options, progress: Progress) -> L
             "Allow a larger size, or name fewer columns.",
         )
     return Learned(network, parts, left_out, sample, scan.segments)
+
+
+def _require_all_rows(db: Database, table: Table, segments: list[Segment]) -> None:
+    """An extension may keep rows outside a table's pages, where only a query finds them."""
+    if any(segment.remote for segment in segments):  # which may have no snapshot
+        return
+    ((rows,),), read = db.rows(f"SELECT count(*) FROM {table.sql}"), sum(s.rows for s in segments)
+    if rows != read:
+        raise InvalidInput(
+            f"{table.name} has {rows:,} rows, but {read:,} lie in its own pages",
+            "An extension keeps the others, as in compressed chunks. Train a materialized view.",
+            "0A000",
+        )
 
 
 def _check(table: Table, options: Options) -> None:

@@ -10,9 +10,9 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Check, Grouping, count_rows, estimate
-from pg_bayes.query.changes.freshness import require_all_groups, require_same_keys, widen
+from pg_bayes.query.changes.freshness import widen
 from pg_bayes.query.changes.merge import merge
-from pg_bayes.query.changes.outdated import require_some_rows
+from pg_bayes.query.changes.outdated import outdated, require_some_rows
 from pg_bayes.query.changes.tails import adds_up, read_tail, unread
 from pg_bayes.query.estimates import Demand, Estimate
 from pg_bayes.query.general import understand
@@ -230,20 +230,18 @@ def run(
             return answer
         hopeful = answer.error <= limit < np.inf and not isinstance(model, JoinedModel)
         question, readable = query.question, hopeful and access.tracked
-        tail = read_tail(model, question, changes.added) if readable else unread(changes.added)
+        tail = read_tail(model, question, changes) if readable else unread(changes.added)
         unplaced = sum(cell.rows for cell in tail.cells)
-        # A row that was updated is at the end, but is in the model too.
-        if unplaced and adds_up(question) and not changes.removed:
+        if unplaced and adds_up(question):  # an updated row is new, and its old version gone
             merged = [merge(model, question, grouping, tail.cells) for grouping in groupings]
             groupings, unplaced = [g for g, _ in merged], max(rows for _, rows in merged)
             answer = _finish(model, query, groupings)
         removed = changes.removed + tail.unreported
         if not (changes := changes._replace(added=unplaced + tail.unseen, removed=removed)):
             return answer
-        require_all_groups(model, query, answer, groupings, changes)
-        if limit < np.inf:
-            require_same_keys(model, groupings, changes, tail)
-        return _finish(model, query, [widen(model, question, g, changes, tail) for g in groupings])
+        if changes.added and question.keys and limit < np.inf:
+            raise outdated(model, "new rows may make new groups")
+        return _finish(model, query, [widen(model, question, own, changes) for own in groupings])
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database, literal
+from pg_bayes.store.strays import find_strays
 
 Place = tuple[int, int]  # a ctid: a page, and a row's number in it from 1
 
 START = (0, 0)
 CHUNK_PAGES = 1024
-XIDS = 2**32  # after so many transactions, their numbers in rows begin again
 
 _MEMBERS = """
 SELECT member::int8, member::regclass::text AS name, remote,
@@ -61,23 +61,10 @@ def find_segments(
     return segments
 
 
-def find_strays(db: Database, tail: Segment, snapshot: str, most: int) -> Segment | None:
-    """The rows that a snapshot lacked and that lie before a tail, if there are some but not more.
-
-    A short row may be put into the space left on any page. This passes over all of them.
-    """
-    _, end, running = snapshot.split(":")
-    ((since,),) = db.rows("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8")
-    if not 0 <= since - int(end) < XIDS // 4:
-        return None
-    ids = ",".join(str(int(number) % XIDS) for number in running.split(",") if number)
-    newer = f"age(xmin) <= age('{int(end) % XIDS}'::xid) OR xmin = ANY ('{{{ids}}}'::xid[])"
-    ((rows, places),) = db.rows(
-        "SELECT count(*), array_agg(ctid)::text AS places FROM ("
-        f"SELECT ctid FROM {tail.source} AND ctid <= {_tid(tail.after)} AND ({newer})"
-        f" LIMIT {most + 1}) AS strays"
-    )
-    if not 0 < rows <= most:
+def stray_segment(db: Database, tail: Segment, snapshot: str, most: int) -> Segment | None:
+    """The rows that a snapshot lacked and that lie before a tail, if from 1 to `most`."""
+    rows, places = find_strays(db, tail.source, _tid(tail.after)[1:-1], snapshot, most) or (0, "")
+    if not rows:
         return None
     source = f"{tail.source} AND ctid = ANY ({literal(places)}::tid[])"
     return tail._replace(source=source, rows=rows, scattered=True)

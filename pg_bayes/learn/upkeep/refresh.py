@@ -14,7 +14,7 @@ from pg_bayes.learn.evidence import Parts, with_sample
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
 from pg_bayes.learn.reading.attributes import find_attribute
 from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
-from pg_bayes.learn.reading.segments import XIDS, Segment, find_segments, find_strays
+from pg_bayes.learn.reading.segments import Segment, find_segments, stray_segment
 from pg_bayes.learn.sample import Drawing, sampled_rows
 from pg_bayes.learn.survey import Rows
 from pg_bayes.learn.train import Options
@@ -27,12 +27,12 @@ from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
 from pg_bayes.store.footprints import Footprint
 from pg_bayes.store.models import Stored
+from pg_bayes.store.strays import MAX_STRAYS, XIDS
 
 _LEAST_SAMPLE = 0.5  # of the rows that it had: the cliques have then crowded it out
 _LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family
 _PIECE_CODES = 2**24
-_MAX_STRAYS = 2**17
 _NOT_APPENDED = "it did not only grow"
 
 
@@ -108,11 +108,15 @@ def _strays(
     missing, snapshot = stored.added - sum(s.rows for s in segments), stored.mark["snapshot"]
     # Once numbers repeat, an old row can look new, so no more are believed than were reported.
     repeats = int(seen.mark["snapshot"].split(":")[1]) >= XIDS
-    most, found = min(missing, _MAX_STRAYS) if repeats else _MAX_STRAYS, []
+    most, found = min(missing, MAX_STRAYS) if repeats else MAX_STRAYS, []
     for tail in (s for s in segments if missing and str(s.oid) in kept):
         was, now = stored.mark["members"][str(tail.oid)], seen.members[str(tail.oid)]
         reported = now["inserted"] - was["inserted"] - was.get("taken", 0)
-        if most > 0 and reported != tail.rows and (stray := find_strays(db, tail, snapshot, most)):
+        if (
+            most > 0
+            and reported != tail.rows
+            and (stray := stray_segment(db, tail, snapshot, most))
+        ):
             found.append(stray)
             most -= stray.rows
     return found
