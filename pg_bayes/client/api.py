@@ -136,7 +136,9 @@ class Client:
         self, sql: str, max_error: float | str | None = None, fallback: bool = True
     ) -> list[dict[str, Any]]:
         """The rows that bn_aqp() gives, each with its `_bounds` and `_source`."""
-        return [json.loads(row) for row in self.query_json(sql, max_error, fallback)]
+        texts = self.query_json(sql, max_error, fallback)
+        rows: list[dict[str, Any]] = json.loads(f"[{','.join(texts)}]")
+        return rows
 
     def query_json(
         self, sql: str, max_error: float | str | None = None, fallback: bool = True

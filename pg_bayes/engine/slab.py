@@ -39,7 +39,9 @@ class Slab:
         """How many rows of some small cells have an allowed state."""
         edges: Sequence[int] = allowed[:2]
         if allowed.mask is not None:
-            edges = np.diff(allowed.mask, prepend=False, append=False).nonzero()[0].tolist()
+            padded = np.zeros(len(allowed.mask) + 2, np.bool_)
+            padded[1:-1] = allowed.mask
+            edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
         rows: Values = self.running[edges[1]] - self.running[edges[0]]
         for position in range(2, len(edges), 2):
             rows += self.running[edges[position + 1]] - self.running[edges[position]]
