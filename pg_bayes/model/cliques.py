@@ -51,6 +51,8 @@ class TrueCounts:
         """It is a `family` of the model's own tree, or of a clique's binned network."""
         self.levels, self.cells = levels, inference.network.length(family)
         self._inference, self._family, self._cliques = inference, family, cliques
+        columns = cliques.network.columns
+        self._binned = {n for n, level in levels.items() if level != columns[n].finest}
         self.plans = Memo(self._plan, limit=256)
 
     def cost(self, columns: frozenset[int]) -> int:
@@ -63,10 +65,7 @@ class TrueCounts:
 
     def coarse(self, columns: frozenset[int]) -> dict[int, Bins]:
         """The views of those columns that it does not hold at their finest."""
-        finest = ((column, self._cliques.network.columns[column].finest) for column in columns)
-        return {
-            n: self._cliques.bins[View(n, self.levels[n])] for n, f in finest if self.levels[n] != f
-        }
+        return {n: self._cliques.bins[View(n, self.levels[n])] for n in columns & self._binned}
 
     def tally(
         self,
@@ -151,10 +150,10 @@ class Cliques:
     def _candidates(self, columns: frozenset[int]) -> list[TrueCounts]:
         """Those that may know a question about some columns, in the order to try them."""
         holding = [clique for clique in self._all if columns and columns <= clique.levels.keys()]
-        holding.sort(key=lambda clique: clique.cost(columns))
+        costs = {clique: clique.cost(columns) for clique in holding}
+        holding.sort(key=costs.__getitem__)
         for whole in (clique for clique in holding if not clique.coarse(columns)):
-            cheap = whole.cost(columns) / _FAR_CHEAPER
-            return [*(clique for clique in holding if clique.cost(columns) < cheap), whole]
+            return [*(own for own in holding if costs[own] < costs[whole] / _FAR_CHEAPER), whole]
         return holding
 
     def _view(self, view: View) -> Bins:

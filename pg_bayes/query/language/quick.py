@@ -7,6 +7,7 @@ None.
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from pg_bayes.engine.memo import Memo
@@ -172,6 +173,7 @@ def _conjunction(text: str, position: int, spellings: Spellings) -> tuple[Expr |
     return None, position
 
 
+@lru_cache(maxsize=4096)
 def _literal(text: str) -> Expr:
     if text[0] == "'":
         return Expr("string", text[1:-1].replace("''", "'"))

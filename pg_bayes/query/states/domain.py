@@ -50,6 +50,7 @@ class Domain:
         """A clipped column has a `window` of states that matter, and `shares` of their rows."""
         self.shares = shares
         self.selections: dict[Hashable, Allowed] = {}  # a dashboard's filters come again
+        self.comparisons: dict[Hashable, Any] = {}  # and so do their constants, in other filters
         self._window = range(len(column.values)) if window is None else window
         self.number = number
         self.column = column

@@ -23,6 +23,8 @@ Stretches = list[tuple[float, float]]
 # The least share that is kept, or left out, of a span whose rows may go either way.
 TRACE = 1e-9
 
+_MAX_COMPARISONS = 1024
+_LITERALS = frozenset({"number", "string"})
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "<>": "<>"}
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d( (?:[01]\d|2[0-3]):\d\d:\d\d)?", re.ASCII)
 _EXACT_TYPES = {20, 21, 23, 1700}
@@ -68,9 +70,9 @@ def conjunction(model: Model, parts: tuple[Expr, ...]) -> dict[int, Allowed] | N
     """The selection for the commonest filter, in which each part compares a column."""
     by_column: dict[str, tuple[Expr, ...]] = {}
     for part in parts:
-        if part.kind not in ("operator", "in") or part.args[0].kind != "column":
+        if part.kind not in ("operator", "in") or (subject := part.args[0]).kind != "column":
             return None
-        by_column[part.args[0].name] = (*by_column.get(part.args[0].name, ()), part)
+        by_column[subject.name] = (*by_column.get(subject.name, ()), part)
     found = {}
     for name, own in by_column.items():
         domain = model.domains[name]
@@ -79,7 +81,7 @@ def conjunction(model: Model, parts: tuple[Expr, ...]) -> dict[int, Allowed] | N
                 return None
             allowed = met.allowed(domain)
             constants = {constant.kind for part in own for constant in part.args[1:]}
-            if constants <= {"number", "string"} and domain.kind not in TIMES:  # as 'now' is one
+            if constants <= _LITERALS and domain.kind not in TIMES:  # as 'now' is one
                 domain.remember(own, allowed)
         found[domain.number] = allowed
     return found
@@ -127,14 +129,23 @@ def ranges(model: Model, domain: Domain, condition: Expr) -> Ranges | None:
 
 
 def _compare(model: Model, domain: Domain, operator: str, constant: Expr) -> Ranges | None:
+    if not domain.ordered and operator not in ("=", "<>"):
+        return None
+    found: Ranges | None = domain.comparisons.get((operator, constant))
+    if found:
+        return found
+    if (key := _literal(domain, constant)) is None:  # its value may be another the next time
+        key = _key(model, domain, constant)
+        return None if key is None else _compare_key(domain, operator, key)
+    if len(domain.comparisons) >= _MAX_COMPARISONS:
+        domain.comparisons.clear()
+    found = domain.comparisons[operator, constant] = _compare_key(domain, operator, key)
+    return found
+
+
+def _compare_key(domain: Domain, operator: str, key: Any) -> Ranges:
     if operator == "<>":
-        equal = _compare(model, domain, "=", constant)
-        return equal and _negate(equal, domain)
-    if not domain.ordered and operator != "=":
-        return None
-    key = _key(model, domain, constant)
-    if key is None:
-        return None
+        return _negate(_compare_key(domain, "=", key), domain)
     if not domain.ordered:
         return _cutting(domain, domain.find(key))
     start, stop = domain.locate(key)
@@ -180,7 +191,11 @@ def _key(model: Model, domain: Domain, constant: Expr) -> Any:
 
 def _literal(domain: Domain, constant: Expr) -> Any:
     """The key of a literal that needs no help from the server."""
-    if constant[:2] == ("cast", domain.kind.upper()) and domain.kind in _LOCAL_TIMES:
+    if (
+        constant.kind == "cast"
+        and domain.kind in _LOCAL_TIMES
+        and constant.name == domain.kind.upper()
+    ):
         constant = constant.args[0]
     kind, text = domain.kind, constant.name
     if constant.kind == "number" and kind in NUMBERS and len(text) < 40 and "e" not in text.lower():
