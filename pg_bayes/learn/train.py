@@ -18,9 +18,8 @@ from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
 
 DEFAULT_SIZE = 4 * 2**20
-_JOINS_SHARE = (
-    1 / 3
-)  # of the size of a table with keys, for its links and its sample of joined rows
+# Of the size of a table with keys, for its links and its sample of joined rows.
+_JOINS_SHARE = 1 / 3
 _NOTES = 64  # bytes
 STRUCTURES = ("junction-tree", "chow-liu")
 
