@@ -1,16 +1,6 @@
 -- The doors into Python. Each reports a failure as data, which bayes.fail() then raises: an error
 -- that PL/Python raises itself would reach the user with a prefix and a traceback.
 
-CREATE OR REPLACE FUNCTION bayes.start() RETURNS text LANGUAGE plpython3u STABLE AS $python$
-import os, sys
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a backend must not start threads
-if @library@ not in sys.path:
-    sys.path.insert(0, @library@)
-import pg_bayes.backend.entry
-GD["pg_bayes"] = pg_bayes.backend.entry
-return pg_bayes.__version__
-$python$;
-
 -- Hands a model to this backend's cache, and nothing to the caller.
 CREATE OR REPLACE FUNCTION bayes.load(relation oid, training text) RETURNS void
 LANGUAGE plpython3u STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $python$
