@@ -1,19 +1,56 @@
--- Whether a table is still the one that its model was learned from.
+-- What identifies a table as training read it. 06_changes.sql compares that with the table now.
 
--- What holds a table's rows: itself, its partitions and its children.
+-- What holds a table's rows: itself, its partitions and its children. The rows of a `remote` one lie
+-- in no pages that we understand, so only a plain query reads them.
 CREATE OR REPLACE FUNCTION bayes.members(relation regclass) RETURNS TABLE (member oid, remote boolean)
 LANGUAGE sql STABLE PARALLEL SAFE ROWS 1
 BEGIN ATOMIC
-    WITH RECURSIVE tree (member, kind, has_children) AS (
-        SELECT oid, relkind, relhassubclass FROM pg_class WHERE oid = relation::oid
+    WITH RECURSIVE tree (member, kind, method, has_children) AS (
+        SELECT oid, relkind, relam, relhassubclass FROM pg_class WHERE oid = relation::oid
         UNION
-        SELECT c.oid, c.relkind, c.relhassubclass
+        SELECT c.oid, c.relkind, c.relam, c.relhassubclass
         FROM tree JOIN pg_inherits i ON i.inhparent = tree.member JOIN pg_class c ON c.oid = i.inhrelid
         WHERE has_children AND NOT i.inhdetachpending
           AND (c.relpersistence <> 't' OR c.relnamespace = pg_my_temp_schema())
     )
-    SELECT member, kind = 'f' FROM tree WHERE kind <> 'p';
+    SELECT member, method <> 2 FROM tree WHERE kind <> 'p';  -- 2 is the heap
 END;
+
+-- How the calling role may read a member with its system columns, by itself or through the table, if
+-- at all: what follows FROM, up to a WHERE that more conditions may join.
+CREATE OR REPLACE FUNCTION bayes.member_source(relation regclass, member oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE
+        WHEN has_column_privilege(member, 'ctid', 'SELECT') AND has_column_privilege(member, 'xmin', 'SELECT')
+            AND (member = relation::oid OR has_table_privilege(member, 'SELECT')) AND bayes.may_count(member)
+        THEN format('ONLY %s WHERE true', member::regclass)
+        WHEN has_table_privilege(relation::oid, 'SELECT') AND bayes.may_count(relation)
+        THEN format('%s WHERE tableoid OPERATOR(pg_catalog.=) %L', relation, member)
+    END;
+END
+$$;
+
+-- The extension that may keep a table's rows where neither its pages nor its members show them.
+CREATE OR REPLACE FUNCTION bayes.keeper(relation regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') THEN
+        IF EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = relation) THEN
+            RETURN 'Citus';
+        END IF;
+    END IF;
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb') THEN
+        IF EXISTS (
+            SELECT FROM timescaledb_information.hypertables
+            WHERE compression_enabled AND format('%I.%I', hypertable_schema, hypertable_name) = relation::text
+        ) THEN
+            RETURN 'TimescaleDB';
+        END IF;
+    END IF;
+    RETURN NULL;
+END
+$$;
 
 -- All that gives a column's values their meaning: type, collation, an enum's labels, and the formula of
 -- a virtual column, which can change without a row being written.
@@ -48,55 +85,71 @@ BEGIN
 END
 $$;
 
--- A number that changes when a foreign table is pointed elsewhere.
-CREATE OR REPLACE FUNCTION bayes.source(member oid) RETURNS oid LANGUAGE sql STABLE
-RETURN (SELECT hashtext(concat(ftserver, ftoptions))::oid FROM pg_foreign_table WHERE ftrelid = member);
+-- A number that changes with TRUNCATE, a rewrite or a refresh, or when a foreign table is pointed elsewhere.
+CREATE OR REPLACE FUNCTION bayes.file(member oid) RETURNS oid LANGUAGE sql STABLE
+RETURN coalesce(
+    pg_relation_filenode(member),
+    (SELECT hashtext(concat(ftserver, ftoptions))::oid FROM pg_foreign_table WHERE ftrelid = member)
+);
 
--- What the statistics say of each member's writes, with this connection's own that they still lack.
--- `file` changes with TRUNCATE, a rewrite or a refresh.
-CREATE OR REPLACE FUNCTION bayes.counters(relation regclass) RETURNS TABLE (
-    member oid, remote boolean, file oid, inserted bigint, updated bigint, deleted bigint, live bigint
-)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none
-SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    RETURN QUERY SELECT m, r,
-        CASE WHEN r THEN bayes.source(m) ELSE pg_relation_filenode(m) END,
-        pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m),
-        pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m),
-        pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m),
-        pg_stat_get_live_tuples(m)
-    FROM bayes.members(relation) AS members (m, r);
-END
-$$;
+CREATE OR REPLACE FUNCTION bayes.pages(member oid) RETURNS bigint LANGUAGE sql
+RETURN pg_relation_size(member) / current_setting('block_size')::int;
 
--- When the statistics began. A crash resets them all, and the background writer's record when.
-CREATE OR REPLACE FUNCTION bayes.resets() RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none AS $$
+-- A member's visibility map: two `bits` a page, of which a write clears the first, and for each of the
+-- map's own pages the LSN of the last VACUUM that set any. It takes a superuser to read, so this gives
+-- NULL until extension/27_visibility.sql replaces it.
+CREATE OR REPLACE FUNCTION bayes.visibility_map(member oid, OUT marks text[], OUT bits bytea)
+LANGUAGE plpgsql STABLE AS 'BEGIN END';
+
+-- Of so many pages, those that a map does not show to be as they were when it had the marks `before`.
+CREATE OR REPLACE FUNCTION bayes.unvouched(pages bigint, marks text[], bits bytea, before text[])
+RETURNS int8multirange LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    visible CONSTANT bytea := '\xff5557755d5f777d7fd5d7dddff5f7fd';
+    mapped bigint := least(pages, 4 * coalesce(length(bits), 0));
+    covered bigint := 4 * length(bits) / nullif(cardinality(marks), 0);
+    first integer := length(bits) - length(ltrim(bits, visible));
 BEGIN
-    RETURN concat(
-        extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), ' ',
-        extract(epoch FROM pg_stat_get_db_stat_reset_time(
-            (SELECT oid FROM pg_database WHERE datname = current_database())
-        ))
+    RETURN multirange(int8range(0, pages)) * (
+        SELECT range_agg(part) FROM (
+            SELECT int8range(mapped, pages)
+            UNION ALL
+            SELECT int8range((n - 1) * covered, n * covered) FROM generate_subscripts(marks, 1) AS n
+            WHERE marks[n] IS DISTINCT FROM before[n]
+            UNION ALL
+            SELECT int8range(page, page + step)
+            FROM (
+                SELECT 32 * n::bigint AS low, word, CASE WHEN word = '\x0000000000000000' THEN 32 ELSE 1 END AS step
+                FROM generate_series(first / 8, (mapped::integer - 1) / 32) AS n, substr(bits, 8 * n + 1, 8) AS word
+                WHERE ltrim(word, visible) <> '' OFFSET 0
+            ) AS words, generate_series(low, low + 31, step) AS page
+            WHERE get_bit(word, 2 * (page - low)) = 0
+        ) AS parts (part)
     );
 END
 $$;
 
--- Training adds to each member the `rows` that it read, and the place of the `last`. A refresh adds
--- how many of those rows it has `taken` in since.
+-- The map's marks, and whether a VACUUM could make it vouch for more.
+CREATE OR REPLACE FUNCTION bayes.map_marks(member oid, OUT marks text[], OUT partial boolean)
+LANGUAGE sql STABLE SECURITY DEFINER
+BEGIN ATOMIC
+    SELECT m.marks, m.marks IS NOT NULL
+        AND NOT isempty(bayes.unvouched(bayes.pages(member), m.marks, m.bits, m.marks))
+    FROM bayes.visibility_map(member) AS m;
+END;
+
+-- Training adds to each member the `rows` that it read, and where its census lies: see learn/census.py.
+-- No transaction before the `horizon` was still running. Training lists the later ones that it has `seen`.
 CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object(
     'members', (
-        SELECT coalesce(jsonb_object_agg(
-            member, to_jsonb(c) - 'member' || jsonb_build_object(
-                'bytes', pg_relation_size(member),
-                'analyzed', (SELECT reltuples::bigint FROM pg_class WHERE oid = member)
-            )
-        ), '{}')
-        FROM bayes.counters(relation) c
+        SELECT coalesce(jsonb_object_agg(member, jsonb_build_object(
+            'file', bayes.file(member), 'pages', bayes.pages(member), 'marks', (bayes.map_marks(member)).marks
+        )), '{}')
+        FROM bayes.members(relation)
     ),
-    'resets', bayes.resets(),
+    'horizon', pg_snapshot_xmin(pg_current_snapshot())::text,
     'identity', bayes.identity(relation),
     'numbers', (
         SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
@@ -104,126 +157,34 @@ RETURN jsonb_build_object(
     )
 );
 
--- A generous guess at the rows of a member that no model has read. Its statistics may be missing.
-CREATE OR REPLACE FUNCTION bayes.rows_at_most(member oid) RETURNS bigint LANGUAGE sql STABLE
-RETURN (
-    SELECT pg_relation_size(oid) * CASE
-        WHEN reltuples > 0 AND relpages > 0
-        THEN 1.1 * reltuples / relpages / current_setting('block_size')::int
-        ELSE 1 / 28.0
-    END
-    FROM pg_class WHERE oid = member
+-- SQL for whether a row was written after a footprint was taken. Where the numbers of transactions
+-- have wrapped around, an old row can pass for one that was updated, but never a new row for an old.
+CREATE OR REPLACE FUNCTION bayes.is_new(footprint jsonb) RETURNS text LANGUAGE sql STABLE
+RETURN format(
+    'pg_catalog.age(xmin) OPERATOR(pg_catalog.<=) (SELECT pg_catalog.age(%L::pg_catalog.xid8::pg_catalog.xid))'
+    ' AND pg_catalog.age(xmin) OPERATOR(pg_catalog.>=) (SELECT CASE'
+    ' WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NULL'
+    ' THEN pg_catalog.age(pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())::pg_catalog.xid)'
+    ' ELSE ''-2147483648'' END) AND NOT xmin OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.xid[])',
+    footprint ->> 'horizon', coalesce(footprint ->> 'seen', '{}')
 );
 
--- The rows that a member has gained and lost, from what it `was` and how far its counters have moved.
-CREATE OR REPLACE FUNCTION bayes.member_changes(
-    member oid, was jsonb, inserted bigint, updated bigint, deleted bigint, known boolean,
-    OUT added bigint, OUT removed bigint
-)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    rows bigint := was ->> 'rows';
-    taken bigint := coalesce(was ->> 'taken', '0');
-    -- Rows that training read, less those that the statistics showed. Connections report late.
-    unreported bigint := rows - taken - (was ->> 'inserted')::bigint + (was ->> 'deleted')::bigint;
-    grown bigint := rows * (pg_relation_size(member)::float8 / nullif((was ->> 'bytes')::bigint, 0) - 1);
-    counted bigint;
-BEGIN
-    -- What ANALYZE or VACUUM has found since outlives the counters, and reaches a standby.
-    IF NOT known THEN
-        SELECT reltuples::bigint - rows INTO counted FROM pg_class
-        WHERE oid = member AND reltuples >= 0 AND abs(reltuples - rows) > rows / 50
-          AND reltuples::bigint IS DISTINCT FROM (was -> 'analyzed')::bigint;
-    END IF;
-    inserted := inserted - taken;
-    IF unreported > 0 AND inserted >= unreported THEN
-        -- Statistics that were reset before training look the same, but then the file has grown.
-        inserted := least(inserted, greatest(inserted - unreported, grown));
-    ELSIF unreported < 0 AND deleted >= -unreported
-        AND (was ->> 'live')::bigint = rows - taken - unreported
-    THEN
-        deleted := deleted + unreported;
-    END IF;
-    added := greatest(inserted + updated, 0, counted, CASE WHEN NOT known THEN grown END);
-    removed := greatest(deleted + updated, -counted);
-END
-$$;
+-- Summed over some rows, this tells whether they are still the same ones.
+CREATE OR REPLACE FUNCTION bayes.version_hash(place tid, writer xid) RETURNS bigint LANGUAGE sql STABLE
+RETURN hashtid(place) # ((age('3'::xid)::bigint - age(writer)) & 4294967295);
 
--- How many rows a table has gained and lost since its model read it. An update is both, and a
--- partition comes or goes with all of its rows, which are `moved`. Unless `known`, there may be more,
--- and if `unseen`, even of the caller's. If it is `rewritten`, nothing of the model holds.
-CREATE OR REPLACE FUNCTION bayes.changes(
-    model bayes.models, OUT added bigint, OUT removed bigint, OUT known boolean, OUT rewritten boolean,
-    OUT moved bigint, OUT unseen boolean
-)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    members jsonb := CASE WHEN NOT bayes.predates(model) THEN model.footprint -> 'members' END;
-    trusted boolean := current_setting('track_counts')::boolean AND NOT pg_is_in_recovery()
-        AND bayes.resets() = model.footprint ->> 'resets';
-    -- If no transaction has ended since, whatever the counters gained was reported late.
-    quiet boolean := pg_current_xact_id_if_assigned() IS NULL
-        AND pg_current_snapshot()::text = model.footprint ->> 'quiet';
-    lost bigint := model.rows;
-    now record;
-    was jsonb;
-    own record;
-BEGIN
-    added := coalesce(model.footprint ->> 'added', '0');
-    removed := coalesce(model.footprint ->> 'removed', '0');
-    known := trusted;
-    moved := 0;
-    unseen := NOT current_setting('track_counts')::boolean;
-    FOR now IN SELECT * FROM bayes.counters(model.relation) LOOP
-        was := members -> now.member::text;
-        IF now.remote OR unseen THEN
-            known := false;
-            unseen := true;
-            -- Nothing tells how much the caller's open transaction wrote, or a new foreign table holds.
-            IF now.remote AND (was IS NULL OR was ->> 'file' <> now.file::text) OR EXISTS (
-                SELECT FROM pg_locks
-                WHERE relation = now.member AND pid = pg_backend_pid() AND mode = 'RowExclusiveLock'
-            ) THEN
-                added := added + greatest(model.rows, 1);
-                CONTINUE;
-            ELSIF now.remote THEN
-                lost := lost - (was -> 'rows')::bigint;
-                CONTINUE;
-            END IF;
-        END IF;
-        IF was IS NULL OR was ->> 'file' <> now.file::text OR NOT trusted AND (
-            -- A crash empties an unlogged table, and a restore may leave rows out. None is under 24 bytes.
-            pg_relation_size(now.member) < 24 * (was -> 'rows')::bigint
-            OR NOT was ? 'file' AND now.live BETWEEN 1 AND (was -> 'rows')::bigint / 2
-        ) THEN
-            added := added + bayes.rows_at_most(now.member);
-            moved := moved + bayes.rows_at_most(now.member);
-            CONTINUE;
-        END IF;
-        lost := lost - (was -> 'rows')::bigint;
-        CONTINUE WHEN quiet OR trusted AND now.inserted = (was -> 'inserted')::bigint
-            AND now.updated = (was -> 'updated')::bigint AND now.deleted = (was -> 'deleted')::bigint;
-        IF now.inserted < (was -> 'inserted')::bigint OR now.updated < (was -> 'updated')::bigint
-            OR now.deleted < (was -> 'deleted')::bigint
-        THEN
-            -- Counters that began again hold only later writes.
-            known := false;
-            was := was || jsonb_build_object('inserted', was -> 'rows', 'deleted', 0, 'taken', 0);
-            own := bayes.member_changes(now.member, was, now.inserted, now.updated, now.deleted, false);
-        ELSE
-            own := bayes.member_changes(
-                now.member, was, now.inserted - (was -> 'inserted')::bigint,
-                now.updated - (was -> 'updated')::bigint, now.deleted - (was -> 'deleted')::bigint, trusted
-            );
-        END IF;
-        added := added + own.added;
-        removed := removed + own.removed;
-    END LOOP;
-    removed := removed + lost;
-    moved := moved + lost;
-    rewritten := lost > 0 AND lost = model.rows;
-END
-$$;
+-- SQL for a hash of the modelled columns of a row, which is the same after a restore.
+CREATE OR REPLACE FUNCTION bayes.row_hash(model bayes.models) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT format('hash_record_extended(ROW(%s), 0)', coalesce(string_agg(
+        quote_ident(attname) || CASE WHEN typcategory IN ('E', 'S') THEN '::text COLLATE "C"' ELSE '' END,
+        ', ' ORDER BY place
+    ), '0'))
+    FROM unnest(model.columns) WITH ORDINALITY AS modelled (name, place)
+    JOIN pg_attribute ON attrelid = model.relation::oid AND NOT attisdropped
+        AND to_jsonb(attnum) = model.footprint -> 'numbers' -> name
+    JOIN pg_type t ON t.oid = atttypid
+);
 
 -- The modelled columns that still have their name, place and type.
 CREATE OR REPLACE FUNCTION bayes.intact_columns(model bayes.models) RETURNS text[]

@@ -48,17 +48,17 @@ CREATE OR REPLACE FUNCTION bayes.due(schedule bayes.schedules) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     model bayes.models;
-    changes record;
+    changes jsonb;
     share float8;
 BEGIN
     SELECT * INTO model FROM bayes.models WHERE relation = schedule.relation;
     IF NOT FOUND THEN
         RETURN 'it has no model';
     END IF;
-    changes := bayes.changes(model);
-    share := greatest(changes.added, changes.removed)::float8 / greatest(model.rows, 1);
+    changes := bayes.rough_changes(model.relation);
+    share := changes -> 'share';
     RETURN CASE
-        WHEN changes.rewritten THEN 'it was rewritten'
+        WHEN changes -> 'rewritten' = 'true' THEN 'it was rewritten'
         WHEN NOT model.columns <@ bayes.intact_columns(model) THEN 'a column was altered'
         WHEN EXISTS (
             SELECT FROM bayes.tensors t
@@ -68,9 +68,8 @@ BEGIN
             THEN format('%s%% of its rows changed', round(100 * share::numeric, 2))
         WHEN clock_timestamp() - model.trained_at >= schedule.every
             THEN format('its model is older than %s', schedule.every)
-        -- A training makes changes known again.
-        WHEN model.footprint ->> 'resets' <> bayes.resets() AND NOT pg_is_in_recovery()
-            THEN 'its statistics were lost'
+        WHEN model.footprint ? 'restored' THEN 'it was restored'
+        WHEN changes ->> 'doubt' = 'untraced' THEN 'its new rows cannot be told from the old'
     END;
 END
 $$;
@@ -148,6 +147,13 @@ BEGIN ATOMIC
             WHERE m.relation = r.relation AND end_run.failure IS NULL
         )
     WHERE r.relation = end_run.relation AND r.finished_at IS NULL AND r.failure IS NULL;
+END;
+
+CREATE OR REPLACE FUNCTION bayes.prolong_run(relation regclass) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE bayes.runs r SET finished_at = clock_timestamp()
+    WHERE r.relation = prolong_run.relation
+      AND r.started_at = (SELECT max(started_at) FROM bayes.runs k WHERE k.relation = prolong_run.relation);
 END;
 
 CREATE OR REPLACE VIEW bn_runs WITH (security_invoker) AS

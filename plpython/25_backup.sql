@@ -1,23 +1,40 @@
 -- Models, joins, programs and schedules in a dump. A restore gives tables new OIDs, files and
 -- column numbers, so a model goes by its table's name, and only while it still describes that table.
 
+-- What a member is known by after a restore, which gives its rows new places and transactions.
+CREATE OR REPLACE FUNCTION bayes.contents(model bayes.models, member oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    contents jsonb;
+BEGIN
+    EXECUTE format(
+        $query$SELECT jsonb_build_object('rows', count(*), 'checksum', coalesce(sum(%s), 0)) FROM %s AND %L$query$,
+        bayes.row_hash(model), bayes.member_source(model.relation, member), bayes.pages(member) > 0
+    ) INTO contents;
+    RETURN contents;
+END
+$$;
+
 -- pg_dump turns row_security off, which makes policies raise an error. Here they apply.
 CREATE OR REPLACE FUNCTION bayes.exports() RETURNS SETOF bayes.backup
 LANGUAGE sql STABLE SET row_security = on SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT 'model' AS kind, to_jsonb(m) - 'footprint' || jsonb_build_object(
-        'footprint', jsonb_build_object('added', c.added, 'removed', c.removed, 'members', (
-            SELECT jsonb_object_agg(member::regclass, was -> 'rows')
-            FROM bayes.members(m.relation), jsonb_extract_path(m.footprint, 'members', member::text) AS was
-            WHERE was IS NOT NULL
+        'footprint', jsonb_build_object('added', c -> 'added', 'removed', c -> 'removed', 'members', (
+            SELECT jsonb_object_agg(member::regclass, CASE
+                WHEN c ->> 'doubt' IS NULL AND has_table_privilege(m.relation::oid, 'SELECT')
+                THEN bayes.contents(m, member) ELSE m.footprint -> 'members' -> member::text -> 'rows'
+            END)
+            FROM bayes.members(m.relation)
         )),
         'tensors', (
             SELECT jsonb_object_agg(name, encode(data, 'base64'))
             FROM bayes.tensors t WHERE t.relation = m.relation
         )
     ) AS item
-    FROM bayes.models m, bayes.changes(m) c
-    WHERE bayes.may_read(m) AND NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
+    FROM bayes.models m, bayes.changes(m.relation, NULL, NULL) AS c
+    WHERE bayes.may_read(m) AND m.columns <@ bayes.intact_columns(m)
+        AND c -> 'rewritten' = 'false' AND coalesce(c ->> 'doubt', '') NOT IN ('untraced', 'barred')
     UNION ALL
     SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', (
         SELECT jsonb_object_agg(name, encode(data, 'base64'))
@@ -46,15 +63,15 @@ BEGIN
         RETURN;  -- its table was left out
     END IF;
     model := jsonb_populate_record(model, item);
-    -- The rows may be loaded before this or after, into other files, and then count as reported late.
+    -- The rows may be loaded before this or after. A member that is missing has no OID, and counts as lost.
     model.footprint := bayes.footprint(model.relation) || model.footprint || jsonb_build_object(
-        'resets', 'restored',
+        'restored', true,
         'members', (
-            SELECT jsonb_object_agg(
-                to_regclass(key)::oid,
-                jsonb_build_object('rows', value, 'inserted', 0, 'updated', 0, 'deleted', 0)
-            )
-            FROM jsonb_each(nullif(model.footprint -> 'members', 'null')) WHERE to_regclass(key) IS NOT NULL
+            SELECT coalesce(jsonb_object_agg(
+                coalesce(to_regclass(key)::oid::text, 'missing ' || key),
+                CASE jsonb_typeof(value) WHEN 'object' THEN value ELSE jsonb_build_object('rows', value) END
+            ), '{}')
+            FROM jsonb_each(nullif(model.footprint -> 'members', 'null')) WHERE value <> 'null'
         )
     );
     DELETE FROM bayes.models WHERE relation = model.relation;

@@ -15,6 +15,10 @@ def _load(text):
     return json.loads(text, parse_float=Decimal)
 
 
+def load_rows(texts):
+    return list(map(_load, texts))
+
+
 def aqp(db, query, max_error=None, fallback=True):
     found = db.execute("SELECT bn_aqp(%s, %s, %s)::text", (query, max_error, fallback))
     return [_load(row) for (row,) in found]

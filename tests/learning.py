@@ -13,6 +13,7 @@ from pg_bayes.model.format import dump, load
 from pg_bayes.model.inference import Inference
 from pg_bayes.store.catalog import describe_table
 from pg_bayes.store.database import identifier
+from pg_bayes.store.footprints import take_footprint
 
 SETTINGS = "SET TimeZone = UTC; SET DateStyle = ISO; SET extra_float_digits = 1"
 
@@ -24,7 +25,8 @@ def learned_from(db, name="t", progress=lambda phase, share: None, **options):
         db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         db.execute("SET LOCAL search_path = pg_catalog")
         database = ClientDatabase(db)
-        return learn(database, describe_table(database, oid), Options(**options), progress)
+        table, seen = describe_table(database, oid), take_footprint(database, oid)
+        return learn(database, table, Options(**options), seen, progress)
 
 
 def network_of(db, name="t", **options):

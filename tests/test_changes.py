@@ -1,7 +1,5 @@
 """A model of yesterday's table never passes for today's."""
 
-import time
-
 import psycopg
 import pytest
 from answers import aqp, assert_exact_from_model, modelled, same_rows, train, truth, values
@@ -41,12 +39,13 @@ def test_ones_own_writes_widen_the_bounds_at_once(visits, write):
         assert (
             source(visits, "SELECT tenant, count(*) FROM visits GROUP BY 1 ORDER BY 1") == "model"
         )
-        assert source(visits, "SELECT max(day) FROM visits") == "exact"
+        latest = "SELECT max(day) FROM visits"
+        assert values(aqp(visits, latest)) == truth(visits, latest)
     visits.execute(write.format("2024-02-15").encode())
     assert source(visits) == "exact"
     assert visits.execute("SELECT changed FROM bn_models").fetchone()[0] > 0.2
     with pytest.raises(errors.FeatureNotSupported, match="may be off"):
-        visits.execute("SELECT bn_count('visits', fallback => false)")
+        visits.execute("SELECT bn_count('visits', 'pages < 10', fallback => false)")
 
 
 def test_new_rows_that_miss_the_filter_do_not_count(visits):
@@ -66,8 +65,8 @@ def test_new_rows_that_miss_the_filter_do_not_count(visits):
     assert values(aqp(visits, old, 0, False)) == truth(visits, old)
     assert_exact_from_model(visits, refilled)
     assert source(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'") == "model"
-    visits.execute("INSERT INTO visits VALUES ('2024-01-02', 't1', 9)")
-    assert source(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'") == "exact"
+    visits.execute("INSERT INTO visits VALUES ('2024-01-02', 't1', 99)")
+    assert_exact_from_model(visits, "SELECT max(pages) FROM visits WHERE day = '2024-01-02'")
 
 
 @pytest.mark.parametrize(
@@ -169,7 +168,7 @@ def test_new_values_never_read_as_zero(visits):
         "SELECT count(*) FROM (SELECT tenant FROM visits GROUP BY 1) AS tenants",
         "SELECT day, count(*) FROM visits GROUP BY 1 ORDER BY 1 DESC LIMIT 1",
     ):
-        assert source(visits, query) == "exact"
+        assert_exact_from_model(visits, query)
     query = "SELECT tenant, count(*) FROM visits WHERE tenant = 'new' GROUP BY 1"
     assert values(aqp(visits, query)) == [["new", 50]]
     assert visits.execute("SELECT bn_count('visits', $$tenant = 't1'$$)").fetchone() == (2500,)
@@ -214,11 +213,11 @@ def test_a_single_number_is_right_where_the_changes_gather(visits, write, call):
     assert truth(visits, f"SELECT {asked}") == truth(visits, f"SELECT {true} FROM visits")
 
 
-def test_what_analyze_finds_counts_when_the_counters_are_lost(visits):
+def test_deleted_rows_count_when_the_counters_are_lost(visits):
     visits.execute("DELETE FROM visits WHERE pages < 8")
     report(visits)
-    visits.execute("SELECT pg_stat_reset(); ANALYZE visits")
-    assert visits.execute("SELECT changed, tracked FROM bn_models").fetchone() == (0.8, False)
+    visits.execute("SELECT pg_stat_reset()")
+    assert visits.execute("SELECT changed, tracked FROM bn_models").fetchone() == (0.8, True)
     assert source(visits) == "exact"
 
 
@@ -240,6 +239,12 @@ def test_a_foreign_table_that_one_writes_to_or_points_elsewhere(visits, dsn):
     )
     train(dsn, "f")
     query = "SELECT count(*) FROM f"
+    assert source(visits, query) == "exact"
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="max_age"):
+        modelled(visits, query)
+    visits.execute("SET pg_bayes.max_age = '1 ms'")
+    assert source(visits, query) == "exact"
+    visits.execute("SET pg_bayes.max_age = '1 hour'")
     for change in ("DELETE FROM f", "ALTER FOREIGN TABLE f OPTIONS (SET table_name 'few')"):
         with visits.transaction(force_rollback=True):
             assert source(visits, query) == "model"
@@ -284,13 +289,8 @@ def test_writes_that_training_saw_are_no_change_when_reported_late(db, dsn, writ
     assert aqp(db, TOTAL, 0)[0]["_source"] == "model"
 
 
-def test_without_statistics_a_model_answers_only_for_a_while(visits):
+def test_an_unchanged_table_needs_no_statistics(visits):
     report(visits)
-    visits.execute("SELECT pg_stat_reset()")
-    time.sleep(0.01)
-    assert source(visits) == "model"
-    assert source(visits, TOTAL + " WHERE day > '2024-05-01'") == "exact"
-    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="newer"):
-        visits.execute("SELECT bn_count('visits', $$tenant = 'new'$$, fallback => false)")
-    visits.execute("SET pg_bayes.max_age = '1 ms'")
-    assert source(visits) == "exact"
+    visits.execute("SELECT pg_stat_reset(); SET pg_bayes.max_age = '1 ms'")
+    assert_exact_from_model(visits, TOTAL)
+    assert_exact_from_model(visits, TOTAL + " WHERE day > '2024-05-01'")

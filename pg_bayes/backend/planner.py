@@ -10,8 +10,7 @@ from pg_bayes.backend.records import fail
 from pg_bayes.errors import Error
 from pg_bayes.query.access import Access
 from pg_bayes.query.aggregates import count_rows
-from pg_bayes.query.changes.outdated import nothing_known
-from pg_bayes.query.changes.unbounded import require_current
+from pg_bayes.query.changes.policy import require_current
 from pg_bayes.query.joins.counter import JoinCounter
 from pg_bayes.query.language.syntax import Expr
 from pg_bayes.query.session import Session, is_refusal
@@ -53,16 +52,14 @@ class Planner:
     def _scan(self, member: int, oid: int, texts: list[str]) -> list[float]:
         """The rows that meet the clauses understood, and then the positions of the others."""
         access = self._session.catalog.tables[oid]
+        changes = access.tables[0].changes(rough=True)
         access.model.begin(thrifty=True)
         parts = [clauses.simple(text, access) or self._general(text, access) for text in texts]
         used = tuple(filter(None, parts))
         condition = Expr("and", "", used) if used else None
         rows = _count(access, condition)
-        if access.changes:
-            limit = self._session.limit(None)
-            require_current(access.model, condition, rows, access.changes, limit)
-            if access.changes.added and not rows:
-                raise nothing_known(access.model)
+        if changes:
+            require_current(access.model, condition, rows, changes, self._session.limit(None))
         self._scans[member] = access, condition
         return [rows, *(position for position, part in enumerate(parts) if not part)]
 
@@ -76,7 +73,8 @@ class Planner:
             [((numbers[a], left), (numbers[b], right)) for (a, left), (b, right) in equalities],
         )
         # Rows added since training may be all that the tables have in common.
-        if rows < 1 and any(self._scans[member][0].changes.added for member in members):
+        tables = (self._scans[member][0].tables[0] for member in members)
+        if rows < 1 and any(table.changes(rough=True).added for table in tables):
             return None
         return [rows]
 

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from pg_bayes.errors import InvalidInput
+from pg_bayes.learn.census import Census
 from pg_bayes.learn.chow_liu import require_pomegranate
 from pg_bayes.learn.evidence import Parts, size_of
 from pg_bayes.learn.fit import Fitter
 from pg_bayes.learn.reading.attributes import choose_attributes, require_storage
 from pg_bayes.learn.reading.scan import Progress, Scan
-from pg_bayes.learn.reading.segments import Segment, find_segments
+from pg_bayes.learn.reading.segments import find_segments
 from pg_bayes.learn.survey import Rows, Survey
 from pg_bayes.model.format import MAX_SIZE, dump
 from pg_bayes.model.network import Network
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.database import Database
+from pg_bayes.store.footprints import Footprint
 
 DEFAULT_SIZE = 4 * 2**20
 # Of the size of a table with keys, for its links and its sample of joined rows.
@@ -58,22 +60,30 @@ class Learned:
     parts: Parts  # the same, encoded
     left_out: dict[str, str]  # the reason for each column that the network lacks
     sample: Rows  # each column's states in a uniform sample: all rows, up to some millions
-    segments: list[Segment]
 
 
-def learn(db: Database, table: Table, options: Options, progress: Progress) -> Learned:
+def learn(
+    db: Database, table: Table, options: Options, seen: Footprint, progress: Progress
+) -> Learned:
     """Learn from the caller's REPEATABLE READ transaction, whose planner settings this changes.
 
+    This completes its footprint, `seen`.
     It must have search_path=pg_catalog, TimeZone=UTC, DateStyle=ISO and extra_float_digits=1.
     """
-    _check(table, options)
+    _check(db, table, options)
     segments = find_segments(db, table)
-    _require_all_rows(db, table, segments)
+    # An extension may keep rows outside a table's pages, where only a query finds them.
+    local = not any(segment.remote for segment in segments)  # others may have no snapshot
+    rows = db.rows(f"SELECT count(*) FROM {table.sql}")[0][0] if local else None
+    census = Census(db, table, seen, options.columns, options.max_size)
+    segments = census.count(segments, progress)
+    _require_all_rows(table, rows, sum(segment.rows for segment in segments))
     attributes, left_out = choose_attributes(
         db, table, sum(s.rows for s in segments), options.columns, options.keys, options.max_size
     )
     scan = Scan(db, attributes, segments)
-    budget = options.budget
+    annexes = census.annexes([attribute.name for attribute in attributes])
+    budget = options.budget - size_of(annexes)
     if not attributes:
         bare = Network(scan.rows, [], [], [], [])
         parts, sample = dump(bare), []
@@ -93,15 +103,12 @@ def learn(db: Database, table: Table, options: Options, progress: Progress) -> L
             f"no model of {table.name} fits in {options.max_size:,} bytes",
             "Allow a larger size, or name fewer columns.",
         )
-    return Learned(network, parts, left_out, sample, scan.segments)
+    network.annexes = annexes
+    return Learned(network, parts, left_out, sample)
 
 
-def _require_all_rows(db: Database, table: Table, segments: list[Segment]) -> None:
-    """An extension may keep rows outside a table's pages, where only a query finds them."""
-    if any(segment.remote for segment in segments):  # which may have no snapshot
-        return
-    ((rows,),), read = db.rows(f"SELECT count(*) FROM {table.sql}"), sum(s.rows for s in segments)
-    if rows != read:
+def _require_all_rows(table: Table, rows: int | None, read: int) -> None:
+    if rows not in (None, read):
         raise InvalidInput(
             f"{table.name} has {rows:,} rows, but {read:,} lie in its own pages",
             "An extension keeps the others, as in compressed chunks. Train a materialized view.",
@@ -109,8 +116,14 @@ def _require_all_rows(db: Database, table: Table, segments: list[Segment]) -> No
         )
 
 
-def _check(table: Table, options: Options) -> None:
+def _check(db: Database, table: Table, options: Options) -> None:
     require_storage(table)
+    if keeper := db.rows("SELECT bayes.keeper($1::oid)", str(table.oid))[0][0]:
+        raise InvalidInput(
+            f"{keeper} keeps rows of {table.name} where their changes cannot be seen",
+            "Train a materialized view of it.",
+            "0A000",
+        )
     if options.structure not in STRUCTURES:
         raise InvalidInput(
             f"unknown structure {options.structure!r}", f"Choose {' or '.join(STRUCTURES)}."

@@ -28,6 +28,7 @@ MAX_CLIQUES = 64
 MAX_DEPTH = 24  # of the tree of families; decoding and answering both recurse along it
 
 SAMPLE_PART = "sample"
+ANNEXES = CENSUS_PART, ERAS_PART = "census", "eras"
 
 _MAGIC = b"pgbn"
 _MAX_COLUMNS = 1600
@@ -57,7 +58,7 @@ def dump(network: Network, known: Mapping[str, bytes] | None = None) -> dict[str
     if network.sample:
         makers[SAMPLE_PART] = partial(dump_sample, network.sample)
     parts = {name: (known or {}).get(name) or make() for name, make in makers.items()}
-    return seal(_dump_header(network), parts)
+    return seal(_dump_header(network), parts | network.annexes)
 
 
 def load(parts: Mapping[str, bytes]) -> Network:
@@ -81,9 +82,8 @@ def load(parts: Mapping[str, bytes]) -> Network:
     expected = {*map(column_part, range(len(names))), *map(family_part, range(len(families)))}
     cliques = range(sum(name.startswith("clique") for name in parts))
     require(len(cliques) <= MAX_CLIQUES, "list of parts")
-    require(
-        parts.keys() - {SAMPLE_PART} == expected.union(map(clique_part, cliques)), "list of parts"
-    )
+    expected.update(map(clique_part, cliques))
+    require(parts.keys() - {SAMPLE_PART, *ANNEXES} == expected, "list of parts")
 
     def column(number: int) -> Column:
         found = _load_column(names[number], finest[number], parts[column_part(number)])
@@ -98,6 +98,7 @@ def load(parts: Mapping[str, bytes]) -> Network:
     network = Network(rows, columns, names, families, LazyList(len(families), cells), notes)
     network.lengths = LazyList(len(families), lambda number: _length(parts[family_part(number)]))
     network.cliques = [_load_clique(network, finest, parts[clique_part(n)]) for n in cliques]
+    network.annexes = {name: parts[name] for name in ANNEXES if name in parts}
     if SAMPLE_PART in parts:
         network.samples = LazyList(1, lambda _: _load_sample(network, parts[SAMPLE_PART]))
     return network

@@ -65,6 +65,7 @@ class Network:
     cliques: list["Clique"] = field(default_factory=list)  # beside those of the tree
     samples: Sequence["Sample"] = ()  # one at most; may decode on first use
     lengths: Sequence[int] = ()  # each family's number of cells, if known without decoding them
+    annexes: dict[str, bytes] = field(default_factory=dict)  # where its rows lay, by `ANNEXES`
 
     @property
     def sample(self) -> "Sample | None":

@@ -15,15 +15,16 @@ from pg_bayes.errors import Error, Forbidden, InvalidInput, NoModel, Unanswerabl
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
 from pg_bayes.query.cache import Cache
-from pg_bayes.query.changes.outdated import Changes
+from pg_bayes.query.changes.policy import Caller, require_known
+from pg_bayes.query.changes.tracker import Moment, Tracker
 from pg_bayes.query.language.quick import Spellings
 from pg_bayes.query.states.model import Model
 from pg_bayes.store.catalog import describe_table
+from pg_bayes.store.changes import Changes, Doubt
 from pg_bayes.store.database import Database, array
 from pg_bayes.store.links import read_links
 
 CHECK_SECONDS = 1.0
-DEFAULT_MAX_AGE = "1 day"
 DEFAULT_CACHE_SIZE = "512MB"
 _MAX_SETTINGS = 4  # such as time zones, under which one model is kept at a time
 
@@ -50,11 +51,12 @@ SELECT c.oid::pg_catalog.int8, c.relkind::pg_catalog.text,
 FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass($1)
 """
 _INSPECT = """
-SELECT i.*, r.training::pg_catalog.text, r.intact, r.added, r.removed, r.moved,
-    r.rewritten, r.known, r.unseen,
-    NOT r.known AND r.age OPERATOR(pg_catalog.>) $2::pg_catalog.interval AS expired,
-    $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name
-FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r
+SELECT i.*, r.training::pg_catalog.text, r.intact,
+    $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text AS name,
+    current_user::pg_catalog.text AS role,
+    r.age OPERATOR(pg_catalog.<=) $2::pg_catalog.interval AS trusting, m.*
+FROM bayes.inspect($1::pg_catalog.oid) i, bayes.registration($1::pg_catalog.oid) r,
+    bayes.moment($1::pg_catalog.oid) m
 """
 _BYTES = "SELECT pg_catalog.pg_size_bytes($1)"
 _ROUTINES = "SELECT * FROM bayes.routines($1::pg_catalog.name[], pg_catalog.current_schemas(true))"
@@ -68,6 +70,29 @@ _LASTING = frozenset({"date_trunc", "date_part", "extract", "timezone", "date", 
 _spellings = lru_cache(64)(Spellings)
 
 
+class Followed:
+    """One table's changes, read when first asked for, while a statement's checks stand."""
+
+    def __init__(
+        self,
+        model: Model,
+        caller: Caller,
+        look: Callable[[bool, bool], Changes],
+        overrun: Callable[[], bool],
+    ) -> None:
+        self.model, self.caller, self._look, self.overrun = model, caller, look, overrun
+        self._found: dict[bool, Changes] = {}
+
+    def changes(self, afresh: bool = False, rough: bool = False) -> Changes:
+        """Or the refusal, where they cannot be known. `rough` ones may be an estimate."""
+        if afresh or rough not in self._found:
+            found = self._look(rough, afresh)
+            self._found.clear()
+            require_known(self.model.table.name, found, self.caller)
+            self._found[rough] = found
+        return self._found[rough]
+
+
 @dataclass
 class Access:
     """A model, as one role may use it."""
@@ -76,8 +101,11 @@ class Access:
     readable: frozenset[str]
     intact: frozenset[str]
     unquoted: list[str]
-    changes: Changes
-    tracked: bool  # if not, there may be more changes
+    tables: list[Followed]  # its own, or those of a join's members
+
+    def changed(self) -> bool:
+        """Whether any of its tables has. This refuses those of which that cannot be known."""
+        return sum(bool(table.changes()) for table in self.tables) > 0
 
     @cached_property
     def usable(self) -> frozenset[str]:
@@ -104,6 +132,7 @@ class Access:
 
 class _Loaded(NamedTuple):
     inference: Inference
+    tracker: Tracker
     models: dict[tuple[str, str], Model]  # by the settings and the table's layout
 
 
@@ -155,11 +184,10 @@ class Catalog:
         return next(iter(self._queries[_RELATION](name)), None)
 
     def _access(self, oid: int, retry: bool = True) -> Access:
-        (found,) = self._queries[_INSPECT](str(oid), self._state[3] or DEFAULT_MAX_AGE)
-        may_count, readable, unquoted, layout, training, intact, *changes, expired, name = found
-        added, removed, moved, rewritten, tracked, unseen = changes
-        if unseen:
-            self._expiry = 0.0  # a write to a foreign table leaves this transaction as it was
+        (found,) = self._queries[_INSPECT](str(oid), self._state[3] or None)
+        may_count, readable, unquoted, layout, owner, training, intact, name, *rest = found
+        role, trusting, snapshot, pulse, writing, began, elapsed = rest
+        now = Moment(snapshot, pulse, writing, began, monotonic() - elapsed)
         if not may_count:
             describe_table(self._db, oid)  # the OID may be that of nothing at all
             raise Forbidden(
@@ -170,13 +198,6 @@ class Catalog:
         train = f"Train it with: pg-bayes train {name}"
         if training is None:
             raise NoModel(f"table {name} has no model", train)
-        if rewritten:
-            raise NoModel(f"table {name} has been rewritten since its model was trained", train)
-        if expired:
-            raise NoModel(
-                f"changes to {name} cannot be known, and its model is older than pg_bayes.max_age",
-                train,
-            )
         settings = self._state[1]
         if not settings.startswith(_USUAL_SYNTAX):
             raise Unanswerable(f"models need the default {', '.join(_SETTINGS[:3])}")
@@ -194,18 +215,32 @@ class Catalog:
                 del loaded.models[next(iter(loaded.models))]
             model = Model(self._db, describe_table(self._db, oid), loaded.inference, self._passing)
             loaded.models[settings, layout] = model
-        return Access(
+        followed = Followed(
             model,
-            frozenset(readable or ()),
-            frozenset(intact),
-            unquoted or [],
-            Changes(added, removed, moved),
-            tracked,
+            Caller(owner, bool(trusting)),
+            partial(self._look, loaded.tracker, training, role, now),
+            partial(loaded.tracker.overrun, role),
         )
+        return Access(
+            model, frozenset(readable or ()), frozenset(intact), unquoted or [], [followed]
+        )
+
+    def _look(
+        self, tracker: Tracker, training: str, role: str, now: Moment, rough: bool, afresh: bool
+    ) -> Changes:
+        changes, deadline = tracker.look(role, now, rough, afresh)
+        # A write to a foreign table leaves this transaction as it was.
+        self._expiry = min(self._expiry, 0.0 if changes.doubt is Doubt.REMOTE else deadline)
+        if changes.training != training:
+            self._expiry = 0.0
+            raise NoModel("the model was replaced a moment ago", "Ask again.")
+        return changes
 
     def _load(self, oid: int, training: str) -> _Loaded | None:
         parts = self._loader(oid, training)
-        return None if parts is None else _Loaded(Inference(load(parts)), {})
+        return (
+            None if parts is None else _Loaded(Inference(load(parts)), Tracker(self._db, oid), {})
+        )
 
     def _cache_size(self) -> int:
         try:

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_bayes.engine.factors import Codes
 from pg_bayes.engine.tree import Measure
 from pg_bayes.model.inference import Shape
 from pg_bayes.query import distributions, linear, values
 from pg_bayes.query.estimates import Bounded, Demand, Estimate, Pick
+from pg_bayes.query.grouper import Grouper
 from pg_bayes.query.groups import Groups
 from pg_bayes.query.language.question import LINEAR, SPREADS, Aggregate, Question
 from pg_bayes.query.language.syntax import Expr
 from pg_bayes.query.states.clipping import clipped
+from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.filters import alternatives
 from pg_bayes.query.states.model import Model
 from pg_bayes.query.states.polynomials import ALWAYS
@@ -23,11 +26,27 @@ _BYTES_PER_VALUE = 256  # with its bounds, as numbers and as text
 Check = Callable[[int, Estimate], None]  # may refuse an aggregate before the rest are worked out
 
 
+class Keyed(NamedTuple):
+    """One key of some groups. Its classes are in PostgreSQL's order."""
+
+    domains: list[Domain]
+    complete: bool  # whether its classes are all that there can be
+    labels: list[str]  # of each class, as JSON
+    examples: list[tuple[Sequence[str | None], Codes]]  # a column's texts, and each class's one
+    classes: Codes  # of each group
+
+    def example(self, column: int, classes: Codes) -> list[str | None]:
+        """One of its columns, in a row of each of some classes."""
+        texts, places = self.examples[column]
+        return [texts[place] for place in places.take(classes).tolist()]
+
+
 class Grouping(NamedTuple):
     """The groups by some of a question's keys, their rows, and each aggregate in them."""
 
     keys: Sequence[int]
-    groups: Groups
+    groups: Groups  # the model's own, which come before any of new rows
+    keyed: list[Keyed]
     sizes: Bounded
     aggregates: list[Estimate | Pick]
 
@@ -72,7 +91,9 @@ def estimate(
         parcels = groups.collect() if measures else groups.parcels
         sizes = linear.from_expansion(asked, parcels, Aggregate("count"), linear.EVERY_ROW).numbers
     every = [results.get(n) or _by_value(asked, own) for n, own in enumerate(aggregates)]
-    return Grouping(keys, groups, sizes, every)
+    return Grouping(
+        keys, groups, list(map(_keyed, groups.groupers, groups.classes())), sizes, every
+    )
 
 
 def count_rows(model: Model, where: Expr | None) -> tuple[float, bool]:
@@ -86,6 +107,11 @@ def count_rows(model: Model, where: Expr | None) -> tuple[float, bool]:
         return float(np.add.reduce(tally.rows)), tally.exact and whole
     groups = Groups(clipped(model, Question(where, (), ((),), ())), where, (), ())
     return float(groups.rows[0]), groups.parcels.certain
+
+
+def _keyed(grouper: Grouper, classes: Codes) -> Keyed:
+    examples = zip([domain.texts for domain in grouper.domains], grouper.examples, strict=False)
+    return Keyed(grouper.domains, grouper.complete, grouper.labels, list(examples), classes)
 
 
 def _batches(model: Model, aggregates: Sequence[Aggregate]) -> list[_Batch]:

@@ -22,7 +22,7 @@ from pg_bayes.store.database import array
 
 def distinct(asked: Asked, aggregate: Aggregate) -> Estimate:
     """COUNT(DISTINCT): no fewer than the values that were seen, no more than those that can be."""
-    ladder = _Ladder(asked, aggregate)
+    ladder = Ladder(asked, aggregate)
     for domain in ladder.domains:
         if ladder.spanned:
             domain.require_whole("COUNT(DISTINCT)")
@@ -33,14 +33,16 @@ def distinct(asked: Asked, aggregate: Aggregate) -> Estimate:
     )
 
 
-def ranked(asked: Asked, aggregate: Aggregate) -> Estimate | Pick:
-    """MIN, MAX or a percentile."""
-    ladder, groups = _Ladder(asked, aggregate), asked.groups
+def ranked(asked: Asked, aggregate: Aggregate, slack: Values | float = 0) -> Estimate | Pick:
+    """MIN, MAX or a percentile, which may lie so many rows of `slack` further off."""
+    ladder, groups = Ladder(asked, aggregate), asked.groups
     if not len(ladder.rows):
         none = np.zeros(groups.count, np.intp)
         places = _Places(none, none, none, none, np.zeros(groups.count))
     elif aggregate.fraction:
-        places = ladder.percentile(_fraction(groups, aggregate.fraction), aggregate.function)
+        places = ladder.percentile(
+            fraction_of(groups, aggregate.fraction), aggregate.function, slack
+        )
     else:
         places = ladder.first()
     # Classes are counted from the top in a descending order, which swaps the bounds.
@@ -48,6 +50,7 @@ def ranked(asked: Asked, aggregate: Aggregate) -> Estimate | Pick:
     value, following, low, high = (ladder.size - 1 - c if ladder.reverse else c for c in classes)
     low, high = (high, low) if ladder.reverse else (low, high)
     exact = bool((places.low == places.high).all()) if not aggregate.fraction else ladder.certain
+    exact &= not np.any(slack)
     whole_table = not (
         groups.groupers or groups.where or aggregate.condition or groups.model.members
     )
@@ -83,7 +86,7 @@ class _Places(NamedTuple):
     between: Values
 
 
-class _Ladder:
+class Ladder:
     """Each group's rows by the argument's value, in order: a step for each value that can occur."""
 
     def __init__(self, asked: Asked, aggregate: Aggregate) -> None:
@@ -130,14 +133,14 @@ class _Ladder:
         likely = latest if self._asked.demand is Demand.CONTRACT else likely.clip(earliest, latest)
         return _Places(likely, likely, earliest, latest, np.zeros(len(likely)))
 
-    def percentile(self, fraction: float, function: str) -> _Places:
+    def percentile(self, fraction: float, function: str, slack: Values | float) -> _Places:
         """The steps that hold the rows at a fraction of each group."""
-        places = self._at(self.rows, fraction, function)
+        places = self._at(self.rows, fraction, function, np.add(slack, np.sign(slack)))
         if self.certain:
             return places
         low, high = np.minimum(self._starts, self._lasts), self._lasts
         if seen := self._evidence.sample or self._evidence.proof:
-            found = self._within(seen, fraction, function)
+            found = self._within(seen, fraction, function, slack)
             low, high = found.low, found.high
             if seen is self._evidence.sample:
                 refuted = (places.value < low) | (places.value > high)
@@ -150,7 +153,7 @@ class _Ladder:
         )
 
     def _at(
-        self, rows: Values, fraction: float, function: str, doubt: Values | float = 0
+        self, rows: Values, fraction: Values | float, function: str, doubt: Values | float = 0
     ) -> _Places:
         """Among some rows of each step, of which so many in `doubt` may lie on either side."""
         total = add_up(self.groups, rows, len(self._starts))
@@ -163,30 +166,58 @@ class _Ladder:
         value, following, low, high = (self._reaching(rows, own) for own in ranks)
         return _Places(value, following, low, high, rank % 1)
 
-    def _within(self, seen: Observed, fraction: float, function: str) -> _Places:
-        """Woodruff's interval: that of the rows below the percentile, read off the ladder."""
-        shares, count = seen.quantities[TAKEN], len(self._starts)
-        rows, variances = (
+    def evident_rows(self) -> Values | None:
+        """The rows of each step, by proof or by the sample, if there is either."""
+        if self.certain:
+            return self.rows
+        seen = self._evidence.sample or self._evidence.proof
+        return self._by_step(seen, seen.quantities[TAKEN].values) if seen else None
+
+    def doubt(self, fraction: Values | float, function: str) -> Values:
+        """How many of those may lie on the other side of a percentile: Woodruff's interval."""
+        count = len(self._starts)
+        if self.certain or not (seen := self._evidence.sample or self._evidence.proof):
+            return np.zeros(count)
+        shares = seen.quantities[TAKEN]
+        doubt = add_up(seen.groups, seen.rows * (shares.highs - shares.lows), count)
+        if seen is not self._evidence.sample or not len(self.rows):
+            return doubt
+        rows, spread = (
             self._by_step(seen, own) for own in (shares.values, seen.excess * shares.highs)
         )
-        doubt = add_up(seen.groups, seen.rows * (shares.highs - shares.lows), count)
-        if seen is not self._evidence.sample:
-            return self._at(rows, fraction, function, doubt + (doubt > 0))
-        variances = fraction * (1 - fraction) * add_up(self.groups, variances, count)
-        reach = np.minimum(self._evidence.reaches[TAKEN], self._evidence.excess)
+        variances = fraction * (1 - fraction) * add_up(self.groups, spread, count)
+        reach = self._reach()
         z = critical_value(half_widths(variances, reach, 1), self.taken.values, self._asked.columns)
         # Rows of unequal weights may vary more on one side, so the side that does counts for both.
-        below = self._running(self._by_step(seen, seen.excess * shares.highs))
+        below = self._running(spread)
         split, every = below.take(self._at(rows, fraction, function).value), below.take(self._lasts)
         variances = np.maximum(
             variances, (1 - fraction) ** 2 * split + fraction**2 * (every - split)
         )
-        doubt += half_widths(variances, reach * max(fraction, 1 - fraction), z)
-        value, following, low, high, between = self._at(
-            rows, fraction, function, doubt + (doubt > 0)
-        )
+        return doubt + half_widths(variances, reach * np.maximum(fraction, 1 - fraction), z)
+
+    def step_values(self, top: bool) -> Values:
+        """The lowest value of each step, or the highest."""
+        classes, steps = np.unique(self.classes, return_inverse=True)
+        if not len(classes):
+            return np.zeros(0)
+        return self.floats(self.size - 1 - classes if self.reverse else classes, top).take(steps)
+
+    def _reach(self) -> Values:
+        return np.minimum(self._evidence.reaches[TAKEN], self._evidence.excess)
+
+    def _within(
+        self, seen: Observed, fraction: float, function: str, slack: Values | float
+    ) -> _Places:
+        """The interval of the rows below the percentile, read off the ladder."""
+        rows = self._by_step(seen, seen.quantities[TAKEN].values)
+        doubt = self.doubt(fraction, function) + slack
+        places = self._at(rows, fraction, function, doubt + (doubt > 0))
+        if seen is not self._evidence.sample:
+            return places
+        value, following, low, high, between = places
         # Many rows may share a value, and bounds without width would claim to know it.
-        alike = (low == high) & (reach > 0)
+        alike = (low == high) & (self._reach() > 0)
         low = np.where(alike, np.maximum(low - 1, np.minimum(self._starts, low)), low)
         return _Places(
             value, following, low, np.where(alike, np.minimum(high + 1, self._lasts), high), between
@@ -222,6 +253,7 @@ class _Ladder:
         grouper = self._grouper
         classes = grouper.classify(codes) if grouper else codes[0]
         self.size = len(grouper.labels) if grouper else self.domains[0].size
+        self.labels = grouper.labels if grouper else []
         self._examples = grouper.examples if grouper else [np.arange(self.size)]
         return np.where(classes < 0, -1, self.size - 1 - classes) if self.reverse else classes
 
@@ -244,7 +276,7 @@ class _Ladder:
         return np.asarray(np.minimum(np.maximum(steps, self._starts), self._lasts))
 
 
-def _fraction(groups: Groups, expr: Expr) -> float:
+def fraction_of(groups: Groups, expr: Expr) -> float:
     if not columns(expr) and expr.kind != "array":
         found = groups.model.remember(
             ("figures", expr), [expr], lambda: groups.model.figures(expr, [])

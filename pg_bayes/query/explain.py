@@ -52,8 +52,8 @@ def _details(access: Access, query: Query) -> Iterator[str]:
         return
     network = model.network
     yield f"Model: {model.table.name}, learned from {network.rows:,} rows"
-    if access.changes:
-        yield f"Since then: {access.changes.added:,} rows added, {access.changes.removed:,} removed"
+    if changes := access.tables[0].changes():
+        yield f"Since then: {changes.added:,} rows added, {changes.removed:,} removed"
     # The structure and its sizes say something of every column.
     whole = access.usable.issuperset(network.names)
     steps = list(dict.fromkeys(model.steps))

@@ -10,13 +10,10 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Check, Grouping, count_rows, estimate
-from pg_bayes.query.changes.freshness import widen
-from pg_bayes.query.changes.merge import merge
-from pg_bayes.query.changes.outdated import outdated, require_some_rows
-from pg_bayes.query.changes.tails import adds_up, read_tail, unread
+from pg_bayes.query.changes.outdated import outdated
+from pg_bayes.query.changes.update import update
 from pg_bayes.query.estimates import Demand, Estimate
 from pg_bayes.query.general import understand
-from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.language import quick
 from pg_bayes.query.language.question import Aggregate, Query, Question
 from pg_bayes.query.language.statement import Statement, check, check_syntax
@@ -88,7 +85,7 @@ class Session:
 
         def attempt() -> float | None:
             access, query = self._recognize_call(call) or self._understand_call(call)
-            if function == "count" and access.tracked and not access.changes:
+            if function == "count" and not (access.tables[0].overrun() or access.changed()):
                 access.model.begin(fallback and limit < np.inf)
                 rows, exact = count_rows(access.model, query.question.where)
                 if exact:  # and so needs no bounds, nor a row to be spelled
@@ -189,10 +186,13 @@ def _attempt(access: Access, query: Query, limit: float, fallback: bool) -> Answ
     key = query.question, query.upper, limit
     if refusals and key in refusals:
         raise Unanswerable("the model could not answer this before")
+    if not access.model.members and access.tables[0].overrun():
+        raise outdated(access.model, "it has too many new rows")
+    changed = access.changed()
     try:
         return require_within(run(access, query, limit, thrifty, early), limit)
     except Unanswerable:
-        if not access.changes:  # which may yet turn out to be none
+        if not changed:  # as the changes may yet turn out to be none
             if len(refusals) >= MAX_UNDERSTOOD:
                 refusals.clear()
             refusals.add(key)
@@ -215,33 +215,24 @@ def run(
     thrifty: bool = False,
     check: Check | None = None,
 ) -> Answer:
-    """A model's answer, whatever its error. With a limit, rows added since are looked at."""
-    model = access.model
+    """A model's answer, whatever its error. With a limit, rows added since are read."""
+    model, question, changed = access.model, query.question, access.changed()
     model.begin(thrifty)
-    with np.errstate(all="ignore"):  # NaN and infinity are values like any other
-        demand = Demand.CONTRACT if limit < np.inf else Demand.BOUNDS
-        groupings = [
-            estimate(model, query.question, keys, demand, check) for keys in query.question.sets
-        ]
-        if not access.tracked:
-            require_some_rows(model, groupings[0].groups.rows.sum())
-        answer = _finish(model, query, groupings)
-        if not (changes := access.changes):
-            return answer
-        hopeful = answer.error <= limit < np.inf and not isinstance(model, JoinedModel)
-        question, readable = query.question, hopeful and access.tracked
-        tail = read_tail(model, question, changes) if readable else unread(changes.added)
-        unplaced = sum(cell.rows for cell in tail.cells)
-        if unplaced and adds_up(question):  # an updated row is new, and its old version gone
-            merged = [merge(model, question, grouping, tail.cells) for grouping in groupings]
-            groupings, unplaced = [g for g, _ in merged], max(rows for _, rows in merged)
-            answer = _finish(model, query, groupings)
-        removed = changes.removed + tail.unreported
-        if not (changes := changes._replace(added=unplaced + tail.unseen, removed=removed)):
-            return answer
-        if changes.added and question.keys and limit < np.inf:
-            raise outdated(model, "new rows may make new groups")
-        return _finish(model, query, [widen(model, question, own, changes) for own in groupings])
+    demand = Demand.CONTRACT if limit < np.inf else Demand.BOUNDS
+    try:
+        with np.errstate(all="ignore"):  # NaN and infinity are values like any other
+            early = None if changed else check  # new rows may make up for a bad column
+            groupings = [estimate(model, question, keys, demand, early) for keys in question.sets]
+            if changed:
+                groupings = update(access, question, groupings, demand)
+            return _finish(model, query, groupings)
+    except Error as error:
+        # A message can quote a stored value, or tell how many rows had it.
+        if is_refusal(error) and any(
+            t.changes().removed and not t.caller.owner for t in access.tables
+        ):
+            raise outdated(model, "the answer may be about rows that are gone") from None
+        raise
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:

@@ -1,21 +1,20 @@
-"""What identifies a table as training read it. plpython/05_footprints.sql compares it with now."""
+"""What identifies a table as training read it. plpython/06_changes.sql compares it with now."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pg_bayes.errors import Error
 from pg_bayes.store.database import Database
 
-Counters = Mapping[str, Mapping[str, int]]  # by a member's OID
+_IN_A_TRANSACTION = "25001"
 
 
 @dataclass
 class Footprint:
-    mark: dict[str, Any]  # as bayes.footprint() gives it, with the `snapshot`
+    mark: dict[str, Any]  # as bayes.footprint() gives it
     types: dict[str, str]
     read_at: str
-    whole: bool = True  # whether the model has all the rows of its snapshot
 
     @property
     def members(self) -> dict[str, dict[str, Any]]:
@@ -24,29 +23,30 @@ class Footprint:
         return members
 
 
-def counters(db: Database, oid: int) -> Counters:
-    """The writes to a table so far. Any later one counts as a change, even if training sees it."""
-    rows = db.rows(
-        "SELECT member::pg_catalog.text, inserted, updated, deleted"
-        " FROM bayes.counters($1::pg_catalog.oid)",
+def vacuum(db: Database, oid: int) -> None:
+    """Let the visibility maps vouch for a table's pages, so that answers need not count them."""
+    names = db.rows(
+        "SELECT member::pg_catalog.regclass::pg_catalog.text FROM bayes.members($1::pg_catalog.oid)"
+        " WHERE bayes.owns(member) AND (bayes.map_marks(member)).partial",
         str(oid),
     )
-    return {member: {"inserted": i, "updated": u, "deleted": d} for member, i, u, d in rows}
+    try:
+        if names:
+            options = "SKIP_LOCKED, TRUNCATE false, PROCESS_TOAST false"
+            db.rows(f"VACUUM ({options}) {', '.join(name for (name,) in names)}")
+    except Error as error:
+        if error.sqlstate != _IN_A_TRANSACTION:  # as a procedure is, which leaves it to autovacuum
+            raise
 
 
-def take_footprint(db: Database, oid: int, counted: Counters) -> Footprint:
-    """Call this in training's snapshot, with the table's `counters` from before it."""
-    ((mark, snapshot, read_at),) = db.rows(
-        "SELECT bayes.footprint($1::oid)::text AS mark,"
-        " pg_current_snapshot()::text AS snapshot, now()::text AS read_at",
-        str(oid),
+def take_footprint(db: Database, oid: int) -> Footprint:
+    """Call this in training's snapshot."""
+    ((mark, read_at),) = db.rows(
+        "SELECT bayes.footprint($1::oid)::text AS mark, now()::text AS read_at", str(oid)
     )
     types = db.rows(
         "SELECT attname::text, bayes.column_type(a) FROM pg_attribute a"
         " WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped",
         str(oid),
     )
-    footprint = Footprint(json.loads(mark) | {"snapshot": snapshot}, dict(types), read_at)
-    for member, found in footprint.members.items():
-        found.update(counted.get(member, {"inserted": 0, "updated": 0, "deleted": 0}))
-    return footprint
+    return Footprint(json.loads(mark), dict(types), read_at)

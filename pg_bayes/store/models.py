@@ -30,12 +30,11 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Stored:
-    """A table's present model, and how far the table has moved on."""
+    """A table's present model."""
 
     network: Network
     mark: dict[str, Any]  # its footprint's
-    added: int  # not counting the rows of new partitions
-    removed: int
+    training: str
 
 
 def require_owner(db: Database, table: Table) -> None:
@@ -59,10 +58,6 @@ def save(
     """Replace a table's model. Call this in a transaction whose search_path is pg_catalog."""
     oid = str(table.oid)
     db.rows(f"SELECT FROM {table.sql} LIMIT 0")  # which fails if the table has gone
-    # If ours is the only transaction since training's snapshot, this is the snapshot after it.
-    ((own,),) = db.rows("SELECT pg_current_xact_id()::text::int8")
-    alone = seen.whole and seen.mark["snapshot"] == f"{own}:{own}:"
-    quiet = f"{own + 1}:{own + 1}:" if alone else None
     ((version,),) = db.rows("SELECT bayes.retire($1::oid)", oid)
     db.rows(
         "INSERT INTO bayes.models"
@@ -77,7 +72,7 @@ def save(
         array(network.names),
         array(seen.types[name] for name in network.names),
         json.dumps(options),
-        json.dumps(seen.mark | {"quiet": quiet}),
+        json.dumps(seen.mark),
         str(network.notes["error"]) if "error" in network.notes else None,
     )
     for name, data in parts.items():
@@ -85,18 +80,15 @@ def save(
 
 
 def read_current(db: Database, oid: int) -> Stored | None:
-    """A table's model, if all its columns hold and the changes are known. Pin the search_path."""
+    """A table's model, if all its columns hold. Pin the search_path."""
     rows = db.rows(
-        "SELECT training::text, footprint::text, removed, added - ("
-        "   SELECT coalesce(sum(bayes.rows_at_most(member)), 0)::int8 FROM bayes.members(relation)"
-        "   WHERE NOT footprint -> 'members' ? member::text"
-        ") AS added FROM bayes.models m, bayes.changes(m) WHERE relation = $1::oid"
-        " AND known AND NOT rewritten AND columns <@ bayes.intact_columns(m)",
+        "SELECT training::text, footprint::text FROM bayes.models m"
+        " WHERE relation = $1::oid AND columns <@ bayes.intact_columns(m)",
         str(oid),
     )
-    for training, mark, removed, added in rows:
+    for training, mark in rows:
         if parts := read_parts(db, oid, training):
-            return Stored(load(parts), json.loads(mark), added, removed)
+            return Stored(load(parts), json.loads(mark), training)
     return None
 
 
@@ -133,7 +125,8 @@ def list_models(db: Database, oid: int | None = None) -> list[ModelInfo]:
     rows = db.rows(
         "SELECT relation::pg_catalog.text, version,"
         " pg_catalog.to_json(trained_at)::pg_catalog.text, rows, bytes, error, columns,"
-        " bayes.changed(m) FROM bayes.models m WHERE bayes.may_read(m)"
+        " pg_catalog.float8(pg_catalog.jsonb_extract_path(bayes.rough_changes(relation), 'share'))"
+        " FROM bayes.models m WHERE bayes.may_read(m)"
         " AND coalesce(relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid, true) ORDER BY 1",
         None if oid is None else str(oid),
     )

@@ -79,3 +79,8 @@ def end(db: Database, oid: int, run: Run) -> None:
         "SELECT FROM bayes.end_run($1::pg_catalog.oid, $2, $3, $4)",
         *(str(oid), run.action, run.reason, run.failure.message if run.failure else None),
     )
+
+
+def prolong(db: Database, oid: int) -> None:
+    """Add what followed the storing of a model to the time of its run."""
+    db.rows("SELECT FROM bayes.prolong_run($1::pg_catalog.oid)", str(oid))

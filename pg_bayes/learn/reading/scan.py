@@ -16,7 +16,7 @@ _TEXT_MEMORY = 2**26
 _LONGEST_TEXT = 1024  # or more, where the table has few rows
 
 # Chunks must be read by their range of pages, and rows must come in the same order every time.
-_SETTINGS = """
+BY_PAGES = """
 SELECT count(set_config(name, value, true)) FROM (VALUES
     ('enable_seqscan', 'off'), ('enable_tidscan', 'on'), ('jit', 'off'),
     ('max_parallel_workers_per_gather', '0'), ('synchronize_seqscans', 'off')
@@ -36,7 +36,7 @@ class Scan:
         texts = (total or self.rows) * sum(attribute.kind is Kind.TEXT for attribute in attributes)
         longest = max(_LONGEST_TEXT, _TEXT_MEMORY // max(texts, 4))
         self.transfers = [transfer_for(attribute, longest) for attribute in attributes]
-        db.rows(_SETTINGS)
+        db.rows(BY_PAGES)
 
     def chunks(
         self, phase: str, progress: Progress, without: Collection[Segment] = ()

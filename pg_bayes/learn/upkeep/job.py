@@ -20,7 +20,7 @@ from pg_bayes.model.network import Network
 from pg_bayes.store import links, models, runs
 from pg_bayes.store.catalog import Table, describe_table
 from pg_bayes.store.database import Database
-from pg_bayes.store.footprints import Footprint, counters, take_footprint
+from pg_bayes.store.footprints import Footprint, take_footprint, vacuum
 from pg_bayes.store.links import Join
 from pg_bayes.store.runs import Run
 
@@ -129,9 +129,7 @@ def learn_anew(
 ) -> tuple[Draft, dict[str, str]]:
     """A model from all of the rows, and the reason for each column that it lacks."""
     with _reading(db, table, options) as draft:
-        learned = learn(db, draft.table, draft.options, progress)
-    for segment in learned.segments:
-        draft.seen.members[str(segment.oid)] |= {"rows": segment.rows, "last": segment.last}
+        learned = learn(db, draft.table, draft.options, draft.seen, progress)
     network = draft.network = learned.network
     network.notes = {"error": mean_error(db, draft.table, network, learned.sample, progress)}
     draft.parts = dump(network, learned.parts)
@@ -143,7 +141,7 @@ def take_in_new_rows(db: Database, table: Table, options: Options, progress: Pro
     with pinned(db):
         stored = models.read_current(db, table.oid)
     if not stored:
-        raise Outgrown("its new rows cannot be told from the old")
+        raise Outgrown("its columns or keys changed")
     with _reading(db, table, options) as draft:
         if stored.mark["numbers"] != draft.seen.mark["numbers"] or draft.options != options:
             raise Outgrown("its columns or keys changed")
@@ -164,18 +162,20 @@ def publish(
         models.save(db, draft.table, draft.network, draft.parts, asdict(draft.options), draft.seen)
         runs.end(db, draft.table.oid, run)
     measure_joins(db, [draft.table.oid], later, progress)
+    with db.transaction():
+        runs.prolong(db, draft.table.oid)
 
 
 @contextmanager
 def _reading(db: Database, table: Table, options: Options) -> Iterator[Draft]:
     """One snapshot of a table, and a draft that still lacks its network."""
-    counted = counters(db, table.oid)
+    vacuum(db, table.oid)
     with db.transaction(snapshot=True):
         if table.relkind in ("r", "p"):
             # Before the snapshot is taken, or a rewrite that ends meanwhile would look empty.
             db.rows(f"LOCK TABLE {table.sql} IN ACCESS SHARE MODE")
         configure(db, SETTINGS)
-        seen, joins = take_footprint(db, table.oid, counted), known_joins(db, table.oid)
+        seen, joins = take_footprint(db, table.oid), known_joins(db, table.oid)
         options = replace(options, keys=key_columns(joins, table.oid))
         configure(db, {"row_security": "off"})  # a policy that hides rows now raises an error
         yield Draft(describe_table(db, table.oid), options, seen, joins)

@@ -1,20 +1,21 @@
-"""Count the rows that were added at a table's end into the structure that its model has."""
+"""Count a table's new rows into the structure that its model has."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Sparse, Values
+from pg_bayes.learn.census import Census
 from pg_bayes.learn.cliques import build_clique, clique_family
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.design import choose_doublings
-from pg_bayes.learn.evidence import Parts, with_sample
+from pg_bayes.learn.evidence import Parts, size_of, with_sample
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
 from pg_bayes.learn.reading.attributes import find_attribute
 from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
-from pg_bayes.learn.reading.segments import Segment, find_segments, stray_segment
+from pg_bayes.learn.reading.segments import Segment, find_segments
 from pg_bayes.learn.sample import Drawing, sampled_rows
 from pg_bayes.learn.survey import Rows
 from pg_bayes.learn.train import Options
@@ -24,16 +25,15 @@ from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Family, Network
 from pg_bayes.model.packing import narrow
 from pg_bayes.store.catalog import Table
+from pg_bayes.store.changes import Changes, coalesce, read_changes
 from pg_bayes.store.database import Database
 from pg_bayes.store.footprints import Footprint
 from pg_bayes.store.models import Stored
-from pg_bayes.store.strays import MAX_STRAYS, XIDS
 
 _LEAST_SAMPLE = 0.5  # of the rows that it had: the cliques have then crowded it out
-_LEFT_OVER = 0.1  # of the rows taken in: the other changes that may remain
 _MORE_CELLS = 1.5  # than training allows a family
 _PIECE_CODES = 2**24
-_NOT_APPENDED = "it did not only grow"
+_GAP = 256  # pages, which are read sooner than another statement is made
 
 
 class _Drawn(NamedTuple):
@@ -53,27 +53,27 @@ def refresh(
 
     The transaction is as for `learn.train.learn`.
     """
-    network, before = stored.network, stored.mark["members"]
+    network = replace(stored.network, annexes={})
     if not (network.exact or network.sample or options.structure == "chow-liu"):
         raise Outgrown("a refresh cannot draw a sample")
-    # Whatever lay past the last row that a model read, in the same file, is new to it.
-    kept = {
-        m: was for m, was in before.items() if was["file"] == seen.members.get(m, {}).get("file")
-    }
-    segments = find_segments(db, table, {int(m): tuple(was["last"]) for m, was in kept.items()})
-    # An updated row lies at the end too, and would be counted twice.
-    if any(was["updated"] != seen.members[m]["updated"] for m, was in kept.items()):
-        raise Outgrown(_NOT_APPENDED)
-    strays = _strays(db, stored, seen, segments, kept)
-    count = sum(segment.rows for segment in (*strays, *segments))
-    if max(stored.added - count, stored.removed) > _LEFT_OVER * count:
-        raise Outgrown(_NOT_APPENDED)
+    changes = read_changes(db, table.oid)
+    if changes.doubt or "restored" in stored.mark or changes.training != stored.training:
+        raise Outgrown("its new rows cannot be told from the old")
+    if changes.removed:  # as the old version of an updated row is
+        raise Outgrown("it did not only grow")
+    count, segments = changes.added, _new_rows(changes)
     learned = stored.mark.get("learned", network.rows)
     if network.rows + count > 2 * learned:
         raise Outgrown("it has doubled")
 
+    census = Census(db, table, seen, network.names, options.max_size)
+    census.resume(stored, segments)
+    counted = census.count(find_segments(db, table), progress)
+    if sum(segment.rows for segment in counted) != network.rows + count:
+        raise Outgrown("it did not only grow")
+    annexes = census.annexes(network.names)
     attributes = [find_attribute(table, name) for name in network.names]
-    scan = Scan(db, attributes, strays + segments, network.rows + count)
+    scan = Scan(db, attributes, segments, network.rows + count)
     cells, parts = family_cells(options.max_size), Parts()
     limit = EXACT_CELLS if network.exact else int(_MORE_CELLS * cells)
     drawn = network.sample and _Drawn(network.sample.design, sampled_rows(network.sample))
@@ -84,42 +84,24 @@ def refresh(
     if drawn:
         drawing = Drawing(drawn.design, network.rows)
         drawing.add(drawn.rows)
-        budget = int(options.budget * (1 - options.reserved))
+        budget = int((options.budget - size_of(annexes)) * (1 - options.reserved))
         network, parts = with_sample(network, {}, drawing, budget, cells)
         had = stored.mark.get("sampled", stored.network.samples[0].network.rows)
         if not network.sample or network.sample.network.rows < _LEAST_SAMPLE * had:
             raise Outgrown("the model has outgrown its size")
         seen.mark["sampled"] = had
 
-    for segment in segments:
-        now = seen.members[str(segment.oid)]
-        rows = segment.rows + sum(stray.rows for stray in strays if stray.oid == segment.oid)
-        if was := kept.get(str(segment.oid)):
-            now |= was | {"bytes": now["bytes"], "taken": was.get("taken", 0) + rows}
-        now |= {"rows": now.get("rows", 0) + rows, "last": segment.last}
-    seen.mark["learned"], seen.whole = learned, False
+    seen.mark["learned"], network.annexes = learned, annexes
     return network, parts
 
 
-def _strays(
-    db: Database, stored: Stored, seen: Footprint, segments: list[Segment], kept: Container[str]
-) -> list[Segment]:
-    """New rows that lie before the tails, where the counters tell of other rows than those."""
-    missing, snapshot = stored.added - sum(s.rows for s in segments), stored.mark["snapshot"]
-    # Once numbers repeat, an old row can look new, so no more are believed than were reported.
-    repeats = int(seen.mark["snapshot"].split(":")[1]) >= XIDS
-    most, found = min(missing, MAX_STRAYS) if repeats else MAX_STRAYS, []
-    for tail in (s for s in segments if missing and str(s.oid) in kept):
-        was, now = stored.mark["members"][str(tail.oid)], seen.members[str(tail.oid)]
-        reported = now["inserted"] - was["inserted"] - was.get("taken", 0)
-        if (
-            most > 0
-            and reported != tail.rows
-            and (stray := stray_segment(db, tail, snapshot, most))
-        ):
-            found.append(stray)
-            most -= stray.rows
-    return found
+def _new_rows(changes: Changes) -> list[Segment]:
+    segments = []
+    for member in changes.members:
+        assert member.source is not None  # a table's owner may read it
+        pages = coalesce([run.pages for run in member.runs], _GAP)
+        segments.append(Segment(member.oid, member.source, False, member.added, pages))
+    return segments
 
 
 def _pieces(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:

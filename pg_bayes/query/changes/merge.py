@@ -1,60 +1,178 @@
-"""Add the new rows that were read to a model's groups, so that they leave no doubt."""
+"""Bring a model's groups up to date: take away what may be gone, and add the new rows."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from pg_bayes.engine.factors import Values, add_up
+from pg_bayes.errors import NoModel
+from pg_bayes.query import distributions, linear
 from pg_bayes.query.aggregates import Grouping
-from pg_bayes.query.changes.outdated import outdated, require_some_rows
-from pg_bayes.query.changes.tails import Cell
-from pg_bayes.query.estimates import Bounded, Estimate
-from pg_bayes.query.language.question import Question
-from pg_bayes.query.states.model import Model
+from pg_bayes.query.changes import ranks
+from pg_bayes.query.changes.gone import Mask, fewer, lessened
+from pg_bayes.query.changes.new_groups import place
+from pg_bayes.query.changes.new_rows import Cell
+from pg_bayes.query.changes.outdated import outdated
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Demand, Estimate, Pick
+from pg_bayes.query.language.question import LINEAR, Aggregate, Question
 
 _MAX_DIGITS = 2.0**46  # past this, a float would lose some of an exact sum's
 
 
-def merge(
-    model: Model, question: Question, grouping: Grouping, cells: list[Cell]
-) -> tuple[Grouping, int]:
-    """Give also how many of the rows belong to no group that the model has."""
-    groups = grouping.groups
-    require_some_rows(model, groups.rows.sum())  # or no part of the answer would be the model's
-    labels = [
-        [grouper.labels[number] for number in classes.tolist()]
-        for grouper, classes in zip(groups.groupers, groups.classes(), strict=True)
-    ]
-    keys: Iterable[tuple[str, ...]] = zip(*labels, strict=True) if labels else [()]
-    places = {own: place for place, own in enumerate(keys)}
-    found = [(places.get(tuple(cell.labels[key] for key in grouping.keys)), cell) for cell in cells]
-    placed = [cell for place, cell in found if place is not None]
-    numbers = np.array([place for place, _ in found if place is not None], np.intp)
+@dataclass
+class Losses:
+    """The rows that are gone, as they bear on one grouping."""
 
-    def by_group(figures: list[float]) -> Values:
-        return add_up(numbers, np.array(figures, np.float64), groups.count)
+    rows: Values  # the most in each group
+    total: int  # the most that meet the filter
+    share: float  # of the table
+    secret: bool  # whether the caller must learn nothing of them
 
-    rows = by_group([cell.rows for cell in placed])
-    results = []
-    for number, result in enumerate(grouping.aggregates):
-        assert isinstance(result, Estimate)
-        totals = [cell.totals[number] for cell in placed]
-        taken, sums = by_group([t.taken for t in totals]), by_group([t.sum for t in totals])
-        if not result.taken:
-            results.append(result._replace(numbers=_plus(result.numbers, taken)))
-            continue
-        scale = result.scale
-        scale = None if scale is None else max([scale, *(t.scale for t in totals)])
+
+class Merger:
+    """One grouping, with its new rows: those in `cells`, and so many `unread`."""
+
+    def __init__(
+        self, question: Question, old: Grouping, cells: Sequence[Cell], unread: int, losses: Losses
+    ) -> None:
+        self._question, self._old, self._cells, self._unread = question, old, cells, unread
+        self._model, self._losses = old.groups.model, losses
+        self._keyed, self._places, self._count = place(self._model, question.keys, old, cells)
+        self._gone = self._padded(losses.rows)
+
+    def merged(self, demand: Demand) -> Grouping:
+        old, aggregates = self._old, self._question.aggregates
+        sizes = self._counts(old.sizes, [cell.rows for cell in self._cells])
+        if self._losses.total and not (old.sizes.lows - self._losses.rows >= HALF_A_ROW).any():
+            self._keep_secret()  # also where nothing matches, or the refusal would tell
+        asked = linear.Asked(old.groups, demand, len(aggregates) or 1)
+        results = [self._aggregate(asked, n, own) for n, own in enumerate(aggregates)]
+        return Grouping(old.keys, old.groups, self._keyed, sizes, results)
+
+    def _aggregate(self, asked: linear.Asked, number: int, aggregate: Aggregate) -> Estimate | Pick:
+        result, function = self._old.aggregates[number], aggregate.function
+        new = [cell.taken[number] for cell in self._cells]
+        if isinstance(result, Estimate) and function == "count" and not aggregate.distinct:
+            return result._replace(numbers=self._counts(result.numbers, new, aggregate))
+        summaries = [
+            (group, cell.summaries[number])
+            for group, cell in zip(self._places.tolist(), self._cells, strict=True)
+            if cell.taken[number]
+        ]
+        if isinstance(result, Estimate) and function in LINEAR and not aggregate.distinct:
+            return self._total(aggregate, result, new, summaries)
+        if losing := bool(self._gone.any()):
+            self._keep_secret()
+        padded = self._padded_result(result)
+        if not (summaries or losing or self._unread):
+            return padded
+        if self._unread:
+            raise self._unbounded(aggregate)
+        if isinstance(padded, Estimate) and not padded.taken:
+            counts = fewer(padded.numbers, self._gone, 0)
+            counts = ranks.distinct(asked, aggregate, counts, summaries) if summaries else counts
+            return padded._replace(numbers=counts)
+        assert result.taken is not None
+        taken = self._counts(result.taken, new)
+        found: Estimate | Pick | None = None
+        if isinstance(padded, Estimate) and function == "percentile_cont":
+            found = ranks.percentile(asked, aggregate, padded, summaries, self._gone, taken)
+        elif isinstance(padded, Pick) and aggregate.fraction:
+            found = self._shifted(asked, aggregate, result.taken, self._by_group(new), taken)
+        elif isinstance(padded, Pick) and not losing:
+            found = ranks.extreme(self._model, padded, function, summaries, taken)
+        if not found:
+            raise self._unbounded(aggregate)
+        return found
+
+    def _counts(
+        self, old: Bounded, new: Sequence[int], aggregate: Aggregate | None = None
+    ) -> Bounded:
+        if self._losses.total:
+            old = fewer(old, self._losses.rows, self._losses.share)
+            self._require_survivors(old.lows >= HALF_A_ROW)
+            if aggregate == Aggregate("count") and self._is_whole_table():
+                old = Bounded.exactly(old.lows)
+        found = _plus(self._padded_numbers(old), self._by_group(new))
+        return Bounded.within(*found[:2], found.highs + self._unread) if self._unread else found
+
+    def _total(
+        self, aggregate: Aggregate, old: Estimate, new: Sequence[int], summaries: ranks.Summaries
+    ) -> Estimate:
+        assert old.taken is not None
+        losses, taken = self._losses, self._counts(old.taken, new)
+        if losses.rows.any():
+            if not (number := linear.expand(self._model, aggregate)):
+                raise self._unbounded(aggregate)
+            old = lessened(
+                old, aggregate.function, number, losses.rows, losses.share, losses.secret
+            )
+            self._require_survivors((old.numbers.lows > 0) | (old.numbers.highs < 0))
+        assert old.taken is not None
+        groups = np.array([group for group, _ in summaries], np.intp)
+        sums = add_up(groups, np.array([own[0] for _, own in summaries], np.float64), self._count)
+        scale = old.scale
+        scale = None if scale is None else max([scale, *(own[1] or 0 for _, own in summaries)])
         most = np.inf if scale is None else _MAX_DIGITS / 10 ** min(scale, 100)
         if not np.abs(sums).max(initial=0) < most:
-            raise outdated(model, "new rows have values that a model cannot add")
-        if question.aggregates[number].function == "avg":
-            merged = _mean(result.numbers, result.taken, taken, sums)
+            raise outdated(self._model, "new rows have values that a model cannot add")
+        numbers, rows = self._padded_numbers(old.numbers), self._padded_numbers(old.taken)
+        if aggregate.function == "avg":
+            numbers = _mean(numbers, rows, self._by_group(new), sums)
         else:
-            merged = _plus(result.numbers, sums)
-        results.append(Estimate(merged, _plus(result.taken, taken), result.type, scale))
-    left_out = sum(cell.rows for place, cell in found if place is None)
-    return Grouping(grouping.keys, groups, _plus(grouping.sizes, rows), [*results]), left_out
+            numbers = _plus(numbers, sums)
+        if self._unread:  # such a row can have any value
+            numbers = Bounded(numbers.values, *np.full((2, self._count), [[-np.inf], [np.inf]]))
+        return Estimate(numbers, taken, old.type, scale)
+
+    def _shifted(
+        self, asked: linear.Asked, aggregate: Aggregate, old: Bounded, new: Values, taken: Bounded
+    ) -> Pick | None:
+        """A discrete percentile moves among the old rows by at most as many as have changed."""
+        assert aggregate.fraction is not None
+        fraction = distributions.fraction_of(asked.groups, aggregate.fraction)
+        slack, room = new + self._gone, min(fraction, 1 - fraction) * self._padded(old.lows)
+        if ((new > 0) & (slack + 2 > room)).any():
+            return None
+        found = distributions.ranked(asked, aggregate, slack[: asked.groups.count])
+        padded = self._padded_result(found)
+        return padded._replace(taken=taken) if isinstance(padded, Pick) else None
+
+    def _is_whole_table(self) -> bool:
+        return not (self._old.keys or self._question.where or self._model.members)
+
+    def _require_survivors(self, evident: Mask) -> None:
+        """Refuse another role a key or a total that could stem from the gone rows alone."""
+        if self._losses.secret and not evident[self._losses.rows > 0].all():
+            self._keep_secret()
+
+    def _keep_secret(self) -> None:
+        if self._losses.secret:
+            raise outdated(self._model, "the answer may be about rows that are gone")
+
+    def _unbounded(self, aggregate: Aggregate) -> NoModel:
+        return outdated(self._model, f"a changed row can move this {aggregate.function}() any way")
+
+    def _by_group(self, figures: Sequence[int]) -> Values:
+        return add_up(self._places, np.array(figures, np.float64), self._count)
+
+    def _padded(self, values: Values) -> Values:
+        more = self._count - len(values)
+        return np.append(values, np.zeros(more)) if more else values
+
+    def _padded_numbers(self, numbers: Bounded) -> Bounded:
+        if numbers.exact:
+            return Bounded.exactly(self._padded(numbers.values))
+        return Bounded(*map(self._padded, numbers))
+
+    def _padded_result(self, result: Estimate | Pick) -> Estimate | Pick:
+        if isinstance(result, Estimate):
+            taken = result.taken and self._padded_numbers(result.taken)
+            return result._replace(numbers=self._padded_numbers(result.numbers), taken=taken)
+        nothing = np.full(self._count - len(result.taken.values), None)
+        rows = [[np.append(texts, nothing) for texts in side] for side in result.rows]
+        return result._replace(rows=rows, taken=self._padded_numbers(result.taken))
 
 
 def _plus(numbers: Bounded, more: Values) -> Bounded:

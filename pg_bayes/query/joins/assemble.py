@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from pg_bayes.errors import NoModel, Unanswerable
+from pg_bayes.errors import Unanswerable
 from pg_bayes.query.access import Access, Catalog
-from pg_bayes.query.changes.outdated import Changes
 from pg_bayes.query.joins.joined import JoinedModel
 from pg_bayes.query.joins.tree import Attachment, Column, Equality, grow
 from pg_bayes.query.language.question import Query
@@ -56,8 +55,7 @@ def assemble(
     model = models[root.member].remember(
         identity, [], partial(JoinedModel, models, names, root, links)
     )
-    tracked = all(access.tracked for access in accesses)
-    joined = Access(model, frozenset(), frozenset(), [], _changes(model, accesses), tracked)
+    joined = Access(model, frozenset(), frozenset(), [], [own.tables[0] for own in accesses])
     return joined, query._replace(question=query.question._replace(where=both(*rest)))
 
 
@@ -98,18 +96,3 @@ def _attachment(number: int, member: Member, names: Mapping[str, Column]) -> Att
             "an outer join or a subquery may only match keys and filter its own table"
         )
     return Attachment(number, member.kind, pairs, both(*rest))
-
-
-def _changes(model: JoinedModel, accesses: list[Access]) -> Changes:
-    """A changed row of the root is at most one of the join's, if it can match only one of each."""
-    for number, access in enumerate(accesses):
-        if access.changes and (
-            number != model.root.member
-            or not all(passage.to_one for passage in model.routes().values())
-        ):
-            name = access.model.table.name
-            raise NoModel(
-                f"table {name} has changed since its model was trained, and a row may join many",
-                f"Train it again with: pg-bayes train {name}",
-            )
-    return accesses[model.root.member].changes

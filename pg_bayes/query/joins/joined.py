@@ -44,7 +44,7 @@ class JoinedModel(Model):
         self.members = models
         self.root = root
         self.most_rows = prod(float(max(model.network.rows, 1)) for model in models)
-        self._names = names
+        self.names = names
         self._router = Router(dict(enumerate(models)), links)
         self._branches = {root.member: (root.member, root)}
         self._nullable: set[int] = set()
@@ -185,7 +185,7 @@ class JoinedModel(Model):
         return [_local(member, self.within_clips(part.allowed)) for part in found]
 
     def _domain(self, name: str) -> Domain:
-        member, own = self._names[name]
+        member, own = self.names[name]
         domain = self.members[member].domains[own]
         if member in self._nullable and not domain.column.has_null:
             domain = Domain(domain.number, replace(domain.column, has_null=True), domain.attribute)

@@ -55,10 +55,10 @@ def _templates(names: tuple[str, ...], bounded: tuple[int, ...]) -> tuple[str, s
 
 def plain_answer(query: Query, grouping: Grouping) -> Answer:
     """The answer to a query whose columns are just keys and numeric aggregates."""
-    groups, sizes = grouping.groups, grouping.sizes
+    keyed, sizes = grouping.keyed, grouping.sizes
     there = sizes.values >= HALF_A_ROW if grouping.keys else np.ones(1, np.bool_)
     shown = there.nonzero()[0]
-    classes = groups.classes()
+    classes = [key.classes for key in keyed]
     if query.order:
         ranks = [
             classes[key].take(shown).astype(np.intp) * (-1 if down else 1)
@@ -70,7 +70,7 @@ def plain_answer(query: Query, grouping: Grouping) -> Answer:
     for position, output in enumerate(query.outputs):
         number = int(output.name)
         if output.kind == "key":
-            labels = groups.groupers[number].labels
+            labels = keyed[number].labels
             columns.append([labels[label] for label in classes[number].take(shown).tolist()])
             continue
         estimate = grouping.aggregates[number]
@@ -90,7 +90,7 @@ def rows_error(grouping: Grouping, valued: bool) -> float:
 
     It is never zero while a row, or whether a value is NULL, is in doubt.
     """
-    if not all(grouper.complete for grouper in grouping.groups.groupers):
+    if not all(key.complete for key in grouping.keyed):
         return np.inf
     error = 0.0
     for rows in (grouping.sizes, *(result.taken for result in grouping.aggregates)):

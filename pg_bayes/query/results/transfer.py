@@ -95,7 +95,7 @@ class GroupTable:
         """A key is computed again from a row of its group, so it has its own type and collation."""
         grouped = [number in grouping.keys for grouping, _ in self._parts]
         first = self._parts[grouped.index(True)][0]
-        domains = first.groups.groupers[first.keys.index(number)].domains
+        domains = first.keyed[first.keys.index(number)].domains
         slots = [
             self._add(
                 domain.attribute.base_type,
@@ -159,10 +159,8 @@ def _examples(grouping: Grouping, key: int, column: int, groups: Codes) -> list[
     """One of a key's columns, in a row of each group."""
     if key not in grouping.keys:
         return [None] * len(groups)
-    position = grouping.keys.index(key)
-    grouper = grouping.groups.groupers[position]
-    states = grouper.examples[column].take(grouping.groups.classes()[position].take(groups))
-    return [grouper.domains[column].texts[state] for state in states.tolist()]
+    keyed = grouping.keyed[grouping.keys.index(key)]
+    return keyed.example(column, keyed.classes.take(groups))
 
 
 def _texts(parts: Iterable[Iterable[str | None]]) -> Texts:
