@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 from pytest_postgresql.janitor import DatabaseJanitor
-from servers import DISPOSABLE, debian_server, reachable_folder
+from servers import DISPOSABLE, conda_server, debian_server, reachable_folder
 
 from pg_bayes.client.cluster import PORT, SUPERUSER
 from pg_bayes.client.connection import open_connection
@@ -22,9 +22,9 @@ _database_numbers = itertools.count()
 def pytest_addoption(parser):
     parser.addoption(
         "--server",
-        choices=["embedded", "debian"],
+        choices=["embedded", "debian", "16", "17"],
         default=os.environ.get("PG_BAYES_TEST_SERVER", "embedded"),
-        help="the embedded PostgreSQL 18, or a throwaway cluster of Debian's 15",
+        help="the embedded PostgreSQL 18, Debian's 15, or conda-forge's 16 or 17",
     )
 
 
@@ -42,17 +42,21 @@ def _away_from_real_servers():
 @pytest.fixture(scope="session")
 def cluster(request):
     """The running server, with the current source installed."""
+    choice = request.config.getoption("--server")
     with reachable_folder() as folder:
-        if request.config.getoption("--server") == "debian":
-            with debian_server(folder) as server:
-                with open_connection(server.dsn) as connection:
-                    install(connection)
-                yield server
-        else:
+        if choice == "embedded":
             try:
                 yield start_server(folder, DISPOSABLE)
             finally:
                 stop_server(folder)
+        else:
+            bare = (
+                debian_server(folder) if choice == "debian" else conda_server(folder, int(choice))
+            )
+            with bare as server:
+                with open_connection(server.dsn) as connection:
+                    install(connection)
+                yield server
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Real servers for the tests, each in a folder of its own, so that runs never meet."""
 
+import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from pg_bayes.client.cluster import Cluster
+from pg_bayes.client.downloads import fetch_postgresql
 from pg_bayes.client.folders import readable_files
 
 DEBIAN_PROGRAMS = Path("/usr/lib/postgresql/15/bin")
@@ -59,10 +62,48 @@ def debian_server(root: Path) -> Iterator[Cluster]:
             ignore=shutil.ignore_patterns("pg_bayes*", "man"),
             ignore_dangling_symlinks=True,
         )
-    cluster = Cluster(root / "server")
+    with _running(root / "server", programs) as cluster:
+        yield cluster
+
+
+@contextmanager
+def conda_server(root: Path, major: int) -> Iterator[Cluster]:
+    """Likewise for conda-forge's, which before 18 takes extensions only from its share folder."""
+    prefix, copy = fetch_postgresql(major).parent, root / "postgresql"
+    with readable_files():
+        for name in ("bin", "share"):
+            (copy / name).mkdir(parents=True)
+        for name in _PROGRAMS:
+            shutil.copy(prefix / "bin" / name, copy / "bin")
+        shutil.copytree(prefix / "share/extension", copy / "share/extension")
+        for path in (*prefix.iterdir(), *prefix.glob("share/*"), prefix / "bin/python3"):
+            if not (link := copy / path.relative_to(prefix)).exists():
+                link.symlink_to(path)
+    with _running(root / "server", copy / "bin") as cluster:
+        yield cluster
+
+
+@contextmanager
+def _running(folder: Path, programs: Path) -> Iterator[Cluster]:
+    cluster = Cluster(folder)
     try:
         cluster.start(programs, DISPOSABLE)
         yield cluster
     finally:
         if cluster.is_running():
             cluster.stop(programs)
+
+
+def as_server_user(cluster, *command):
+    owner = cluster.private.stat()
+    account = {"user": owner.st_uid, "group": owner.st_gid} if os.geteuid() == 0 else {}
+    result = subprocess.run(command, cwd=cluster.private, capture_output=True, text=True, **account)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def initialized(folder, tools):
+    """A cluster that has run once, and so has its folders."""
+    cluster = Cluster(folder)
+    cluster.start(tools, DISPOSABLE)
+    cluster.stop(tools)
+    return cluster

@@ -10,38 +10,33 @@ from pg_bayes.client.folders import downloads, locked, readable_files, remove
 from pg_bayes.errors import SetupError
 
 POSTGRESQL_VERSION = 18
-_PACKAGES = (
-    f"postgresql {POSTGRESQL_VERSION}.*",
-    f"postgresql-plpython {POSTGRESQL_VERSION}.*",
-    "python 3.12.*",
-)
 
 log = logging.getLogger(__name__)
 
 
-def fetch_postgresql() -> Path:
+def fetch_postgresql(major: int = POSTGRESQL_VERSION) -> Path:
     """Return the folder of the embedded server's programs, fetching them on first use."""
-    prefix = downloads() / f"postgresql-{POSTGRESQL_VERSION}"
+    prefix = downloads() / f"postgresql-{major}"
     # conda writes the prefix into the files, so they cannot be built aside and then renamed.
     complete = prefix / "complete"
     if not complete.exists():
         with locked(prefix.parent), readable_files():
             if not complete.exists():
-                log.info("Fetching PostgreSQL %s with PL/Python (once)", POSTGRESQL_VERSION)
+                log.info("Fetching PostgreSQL %s with PL/Python (once)", major)
                 remove(prefix)
-                asyncio.run(_install_packages(prefix))
+                asyncio.run(_install_packages(prefix, major))
                 complete.touch()
     return prefix / "bin"
 
 
-async def _install_packages(prefix: Path) -> None:
+async def _install_packages(prefix: Path, major: int) -> None:
     import rattler
 
     cache = prefix.with_name("conda-cache")
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            [f"postgresql {major}.*", f"postgresql-plpython {major}.*", "python 3.12.*"],
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
