@@ -1,20 +1,25 @@
 """Models on a server that was made from another: a hot standby, and the result of pg_upgrade."""
 
-import os
 import shutil
-import subprocess
 import time
 
 import pytest
 from answers import aqp, train, values
 from databases import programs
 from psycopg.conninfo import make_conninfo
-from servers import DEBIAN_PROGRAMS, DISPOSABLE, debian_server, needs_debian, relocated
+from servers import (
+    DEBIAN_PROGRAMS,
+    DISPOSABLE,
+    as_server_user,
+    debian_server,
+    initialized,
+    needs_debian,
+    relocated,
+)
 from visits import SETUP, TOTAL, report, source
 
 import pg_bayes
 from pg_bayes.client import client_only
-from pg_bayes.client.cluster import Cluster
 from pg_bayes.client.connection import fetch_value, open_connection
 from pg_bayes.client.install import install
 from pg_bayes.errors import Error
@@ -27,21 +32,6 @@ def wait_for(standby, primary):
             return
         time.sleep(0.05)
     pytest.fail("the standby does not catch up")
-
-
-def as_server_user(cluster, *command):
-    owner = cluster.private.stat()
-    account = {"user": owner.st_uid, "group": owner.st_gid} if os.geteuid() == 0 else {}
-    result = subprocess.run(command, cwd=cluster.private, capture_output=True, text=True, **account)
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
-def initialized(folder, tools):
-    """A cluster that has run once, and so has its folders."""
-    cluster = Cluster(folder)
-    cluster.start(tools, DISPOSABLE)
-    cluster.stop(tools)
-    return cluster
 
 
 def test_a_hot_standby_answers_for_a_while(db, dsn, folder):
