@@ -143,10 +143,10 @@ estimate_scan(PlannerInfo *root, RelOptInfo *rel, ScanRows *scan)
 
 /* All at once, since the cost of a parameterized path depends on the other tables' rows. */
 static void
-estimate_scans(PlannerInfo *root, ScanRows *scans)
+estimate_scans(PlannerInfo *root, ScanRows *scans, int size)
 {
 	/* A parent comes before its children. */
-	for (int index = 1; index < root->simple_rel_array_size; index++)
+	for (int index = 1; index < size; index++)
 	{
 		RelOptInfo *rel = root->simple_rel_array[index];
 		RangeTblEntry *rte = root->simple_rte_array[index];
@@ -195,7 +195,7 @@ level_of(PlannerInfo *root)
 	level->joins = hash_create("pg_bayes joins", 32, &joins,
 							   HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
 	planning->levels = lappend(planning->levels, level);
-	estimate_scans(root, level->scans);
+	estimate_scans(root, level->scans, level->size);
 	MemoryContextSwitchTo(previous);
 	return level;
 }
