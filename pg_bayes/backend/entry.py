@@ -101,11 +101,16 @@ def infer(program: str | None, query: list[str] | None, given: str | None) -> tu
     return found or (None, None)
 
 
-def track(program: str | None, readings: str | None, smooth: bool) -> tuple[Any, ...]:
-    """bn_filter() and bn_smooth()."""
-    found = _guarded(
-        lambda: _programs().track(_given(program, "program"), _given(readings, "readings"), smooth)
+def readings_query(program: str | None, readings: str | None) -> str | None:
+    """The exact query whose rows `track` takes."""
+    return _guarded(
+        lambda: _programs().readings_query(_given(program, "program"), _given(readings, "readings"))
     )
+
+
+def track(program: str, readings: list[str], smooth: bool) -> tuple[Any, ...]:
+    """bn_filter() and bn_smooth()."""
+    found = _guarded(lambda: _programs().track(program, readings, smooth))
     return found or (None, None, None)
 
 

@@ -49,11 +49,30 @@ class Programs:
         found = self._program(name).infer(query or None, evidence)
         return list(found), list(found.values())
 
+    def readings_query(self, name: str, readings: str) -> str:
+        """The exact query for a dynamic network's readings. A wrong name is refused first."""
+        self._dynamic(name)
+        return check(self._db, readings).exact_json()
+
     @_refusing_deep_nests()
     def track(
-        self, name: str, readings: str, smooth: bool
+        self, name: str, rows: list[str], smooth: bool
     ) -> tuple[list[int], list[str], list[float]]:
         """Each step's number, and its states with their probabilities."""
+        program = self._dynamic(name)
+        steps = (program.smooth if smooth else program.filter)(map(self._reading, rows))
+        return (
+            [number for number, states in enumerate(steps, 1) for _ in states],
+            [state for states in steps for state in states],
+            [chance for states in steps for chance in states.values()],
+        )
+
+    def _reading(self, row: str) -> dict[str, Any]:
+        self._db.poll()
+        reading = json.loads(row, parse_int=str)
+        return {name: value for name, value in reading.items() if name not in EXTRAS}
+
+    def _dynamic(self, name: str) -> DynamicProgram:
         program = self._program(name)
         if not isinstance(program, DynamicProgram):
             raise InvalidInput(
@@ -61,18 +80,7 @@ class Programs:
                 "Run it with bn_infer(), or give it the functions initial() and step(state).",
                 "42809",
             )
-        steps = (program.smooth if smooth else program.filter)(self._readings(readings))
-        return (
-            [number for number, states in enumerate(steps, 1) for _ in states],
-            [state for states in steps for state in states],
-            [chance for states in steps for chance in states.values()],
-        )
-
-    def _readings(self, query: str) -> Iterator[dict[str, Any]]:
-        exact = check(self._db, query).exact_json()
-        for ((row,),) in self._db.stream("SELECT * FROM bayes.read_only($1)", exact):
-            reading = json.loads(row, parse_int=str)
-            yield {name: value for name, value in reading.items() if name not in EXTRAS}
+        return program
 
     def _program(self, name: str) -> Program | DynamicProgram:
         self._catalog.refresh()

@@ -39,8 +39,15 @@ if "pg_bayes" not in GD:
 return GD["pg_bayes"].infer(program, query, given)
 $python$;
 
+CREATE OR REPLACE FUNCTION bayes.readings_query(program text, readings text)
+RETURNS text LANGUAGE plpython3u STABLE AS $python$
+if "pg_bayes" not in GD:
+    plpy.execute("SELECT bayes.start()")
+return GD["pg_bayes"].readings_query(program, readings)
+$python$;
+
 CREATE OR REPLACE FUNCTION bayes.track(
-    program text, readings text, smooth boolean,
+    program text, readings text[], smooth boolean,
     OUT steps bigint[], OUT texts text[], OUT probabilities float8[]
 )
 LANGUAGE plpython3u STABLE AS $python$

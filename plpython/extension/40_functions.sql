@@ -99,8 +99,11 @@ COMMENT ON FUNCTION bn_infer IS 'Runs a stored program or network, given some ev
 CREATE OR REPLACE FUNCTION bayes.steps(program text, readings text, smooth boolean)
 RETURNS TABLE (step bigint, value text, probability float8) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    answer record := bayes.track(program, readings, smooth);
+    query pg_catalog.text := coalesce(bayes.readings_query(program, readings), bayes.fail());
+    answer record;
 BEGIN
+    -- PL/Python would run the query in a subtransaction, which bayes.read_only() avoids on a standby.
+    answer := bayes.track(program, ARRAY(SELECT r[1] FROM bayes.read_only(query) AS r), smooth);
     IF answer.texts IS NULL THEN
         PERFORM bayes.fail();
     END IF;
