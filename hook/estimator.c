@@ -188,7 +188,9 @@ ask(Question *question)
 	CurrentResourceOwner = owner;
 	if (!failure)
 		return rows;
-	if (failure->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	/* A conflict with recovery cancels a statement with the second code. */
+	if (failure->sqlerrcode == ERRCODE_QUERY_CANCELED
+		|| failure->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE)
 		ReThrowError(failure);
 	ereport(DEBUG1, errmsg("pg_bayes left an estimate as it was: %s", failure->message));
 	return -1;

@@ -5,13 +5,21 @@
 CREATE OR REPLACE FUNCTION bayes.read_only(query text) RETURNS SETOF text[]
 LANGUAGE plpgsql AS $$
 BEGIN
-    SET LOCAL transaction_read_only = on;
-    RETURN QUERY EXECUTE query;
-    RAISE SQLSTATE 'BN000';
-EXCEPTION
-    WHEN SQLSTATE 'BN000' THEN RETURN;
-    WHEN read_only_sql_transaction THEN
-        RAISE read_only_sql_transaction USING
-            MESSAGE = SQLERRM, HINT = 'pg_bayes only reads. Run a statement that writes by itself.';
+    -- A standby is read-only already. There, a conflict with recovery ends the whole connection if
+    -- it comes in a subtransaction, which a block with EXCEPTION is.
+    IF pg_catalog.pg_is_in_recovery() THEN
+        RETURN QUERY EXECUTE query;
+        RETURN;
+    END IF;
+    BEGIN
+        SET LOCAL transaction_read_only = on;
+        RETURN QUERY EXECUTE query;
+        RAISE SQLSTATE 'BN000';
+    EXCEPTION
+        WHEN SQLSTATE 'BN000' THEN RETURN;
+        WHEN read_only_sql_transaction THEN
+            RAISE read_only_sql_transaction USING
+                MESSAGE = SQLERRM, HINT = 'pg_bayes only reads. Run a statement that writes by itself.';
+    END;
 END
 $$;

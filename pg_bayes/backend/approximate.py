@@ -25,4 +25,6 @@ def reply(session: Session, query: str, explaining: bool) -> Reply:
             session.answer(query, None, fallback=False)
     except Error as error:
         return Reply(None, error.message, error.sqlstate)
+    except Exception as error:  # on a standby, nothing around this would catch it
+        return Reply(None, f"{type(error).__name__}: {error}", getattr(error, "sqlstate", None))
     return Reply(None, "the exact query is quicker")
