@@ -52,6 +52,9 @@ def examine(connection: Connection) -> Iterator[str]:
             hint=_REINSTALL,
         ) from error
     _require_version("the server's Python package", loaded, pg_bayes.__version__)
+    [(obstacle, hint)] = connection.execute("SELECT * FROM bayes.obstacle()").fetchall()
+    if obstacle:
+        raise SetupError(f"no model can answer in the server: {obstacle}", hint=hint)
     yield "the server loads pg_bayes"
 
 

@@ -132,6 +132,9 @@ COMMENT ON FUNCTION bn_smooth IS 'A dynamic network''s state at each step, given
 CREATE OR REPLACE PROCEDURE bn_retrain() LANGUAGE plpython3u AS $python$
 if "pg_bayes" not in GD:
     plpy.execute("SELECT bayes.start()")
+if obstacle := GD.get("pg_bayes_obstacle"):
+    from pg_bayes.backend.records import fail
+    fail(obstacle)
 from pg_bayes.backend.retrain import retrain
 retrain()
 $python$;

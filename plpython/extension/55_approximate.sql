@@ -7,6 +7,8 @@ CREATE OR REPLACE FUNCTION bayes.reply(
 LANGUAGE plpython3u STABLE STRICT AS $python$
 if "pg_bayes" not in GD:
     plpy.execute("SELECT bayes.start()")
+if obstacle := GD.get("pg_bayes_obstacle"):
+    return None, obstacle.message, None
 from pg_bayes.backend.approximate import reply
 return reply(GD["pg_bayes"]._session, query, explaining)
 $python$;
