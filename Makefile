@@ -6,13 +6,19 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
-.PHONY: demo test benchmark lint format
+.PHONY: demo test test-short benchmark lint format
 
 demo: $(VENV)/installed
 	@$(BIN)/pg-bayes demo $(ARGS)
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
+
+# What is most likely to differ between versions of PostgreSQL. conda-forge's 16 has no ICU.
+SHORT := $(patsubst %,tests/test_%.py,module planner approximate changes functions recovery_conflicts)
+LEFT_OUT := random_queries or results_are_the_same or a_scan_has or a_collation
+test-short:
+	$(MAKE) test ARGS="$(SHORT) -k 'not ($(LEFT_OUT))' $(ARGS)"
 
 # SHARED is the folder with the benchmarks' data/ and workloads/.
 SHARED ?= ../shared
