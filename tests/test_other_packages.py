@@ -132,7 +132,7 @@ def test_the_hooks_then_leave_queries_to_postgresql(barred):
 def test_a_users_functions_keep_the_servers_package(own, name, version):
     give_server(own, name, version)
     own.execute(USERS_FUNCTION)
-    assert source(own) == "exact"
+    assert source(own, f"/* a; b */ {TOTAL};") == "exact"
     assert f"may need the server's {name} {version}" in explained(own)
     assert version_of(own, name) == version
     with pytest.raises(SetupError, match=f"no model can answer.*{name} {version}") as raised:

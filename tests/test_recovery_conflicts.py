@@ -160,6 +160,11 @@ def test_the_exact_query_cannot_write_there(standby):
         aqp(standby, "SELECT * FROM visits FOR UPDATE")
 
 
+def test_a_setting_that_it_changes_stays_changed_there(standby):
+    aqp(standby, "SELECT set_config('work_mem', '77MB', false)")
+    assert fetch_value(standby, "SHOW work_mem") == "77MB"
+
+
 def test_only_bn_rows_loses_the_connection(standby, conflict):
     """Only PL/Python can fill the caller's columns, and it runs each query in a subtransaction."""
     call = f"SELECT * FROM bn_rows('{SLOW}') AS (n bigint)"

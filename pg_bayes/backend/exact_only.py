@@ -6,7 +6,7 @@ from typing import Any
 from pg_bayes.backend import records as listed
 from pg_bayes.backend.database import ServerDatabase
 from pg_bayes.errors import Error, InvalidInput
-from pg_bayes.query.language.statement import Statement, check, check_syntax
+from pg_bayes.query.language.statement import Statement, check, check_syntax, output_names
 
 _NAME = "SELECT $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text"
 _NOTHING = None, None, None, None
@@ -83,7 +83,12 @@ class ExactOnly:
         return found
 
     def _statement(self, query: str | None, fallback: bool | None) -> Statement:
-        statement = check(self._db, query or "")
+        try:
+            statement = check(self._db, query or "")
+        except (ImportError, AttributeError):  # from the wrong sqlglot, at a comment or semicolon
+            text = (query or "").rstrip("; \t\r\n")
+            check_syntax(self._db, text)
+            statement = Statement(text, output_names(self._db, text))
         if not fallback:
             raise self._obstacle.with_traceback(None)
         return statement
