@@ -99,8 +99,11 @@ COMMENT ON FUNCTION bn_infer IS 'Runs a stored program or network, given some ev
 CREATE OR REPLACE FUNCTION bayes.steps(program text, readings text, smooth boolean)
 RETURNS TABLE (step bigint, value text, probability float8) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    answer record := bayes.track(program, readings, smooth);
+    query pg_catalog.text := coalesce(bayes.readings_query(program, readings), bayes.fail());
+    answer record;
 BEGIN
+    -- PL/Python would run the query in a subtransaction, which bayes.read_only() avoids on a standby.
+    answer := bayes.track(program, ARRAY(SELECT r[1] FROM bayes.read_only(query) AS r), smooth);
     IF answer.texts IS NULL THEN
         PERFORM bayes.fail();
     END IF;
@@ -129,6 +132,9 @@ COMMENT ON FUNCTION bn_smooth IS 'A dynamic network''s state at each step, given
 CREATE OR REPLACE PROCEDURE bn_retrain() LANGUAGE plpython3u AS $python$
 if "pg_bayes" not in GD:
     plpy.execute("SELECT bayes.start()")
+if obstacle := GD.get("pg_bayes_obstacle"):
+    from pg_bayes.backend.records import fail
+    fail(obstacle)
 from pg_bayes.backend.retrain import retrain
 retrain()
 $python$;
