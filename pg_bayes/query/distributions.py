@@ -44,18 +44,19 @@ def ranked(asked: Asked, aggregate: Aggregate, slack: Values | float = 0) -> Est
             fraction_of(groups, aggregate.fraction), aggregate.function, slack
         )
     else:
-        places = ladder.first()
+        places = ladder.first(slack)
     # Classes are counted from the top in a descending order, which swaps the bounds.
     classes = [np.append(ladder.classes, 0).take(place) for place in places[:4]]
     value, following, low, high = (ladder.size - 1 - c if ladder.reverse else c for c in classes)
     low, high = (high, low) if ladder.reverse else (low, high)
-    exact = bool((places.low == places.high).all()) if not aggregate.fraction else ladder.certain
-    exact &= not np.any(slack)
+    exact = bool((places.low == places.high).all())
+    if aggregate.fraction:
+        exact = ladder.certain and not np.any(slack)
     whole_table = not (
         groups.groupers or groups.where or aggregate.condition or groups.model.members
     )
     tops = [ladder.reverse, False, True]
-    if whole_table and not aggregate.fraction:
+    if whole_table and not (aggregate.fraction or np.any(slack)):
         tops = [ladder.reverse] * 3  # the ends of the column itself are stored
     elif ladder.spanned:
         exact = False
@@ -123,14 +124,17 @@ class Ladder:
             there = self._by_step(evidence.sample, evidence.sample.quantities[TAKEN].highs) > 0
             self.possible = there | (missable & (evidence.excess.take(self.groups) > 0))
 
-    def first(self) -> _Places:
-        """The first step that has a row."""
+    def first(self, slack: Values | float) -> _Places:
+        """The first step that has a row, where so many rows of `slack` may be gone."""
         earliest, latest = (
             np.minimum(found.take(found.searchsorted(self._starts)), self._lasts)
             for found in (np.append(m.nonzero()[0], len(m)) for m in (self.possible, self.sure))
         )
         likely = self._reaching(self.rows, np.minimum(HALF_A_ROW, self._expected))
         likely = latest if self._asked.demand is Demand.CONTRACT else likely.clip(earliest, latest)
+        if np.any(slack):
+            sure = self.rows if self.certain else self.sure.astype(np.float64)
+            latest = np.maximum(latest, self._reaching(sure, np.add(slack, HALF_A_ROW)))
         return _Places(likely, likely, earliest, latest, np.zeros(len(likely)))
 
     def percentile(self, fraction: float, function: str, slack: Values | float) -> _Places:

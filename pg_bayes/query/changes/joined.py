@@ -12,8 +12,8 @@ from pg_bayes.store.changes import Changes
 from pg_bayes.store.database import identifier
 
 
-class _Matches(dict[int, bool]):
-    """Whether old rows match a member's new ones, by the hash of those."""
+class _Matches(dict[tuple[int, int], bool]):
+    """Whether old rows match a member's new ones, by the hash of those and the old ones gone."""
 
 
 class NewJoinedRows:
@@ -33,24 +33,24 @@ class NewJoinedRows:
                     self._columns[member].setdefault(own, f"bayes_key_{len(self._columns[member])}")
         root = model.root.member
         self.names = self._columns[root]
-        self.identity: object = [own.hash for n, own in enumerate(changes) if n != root]
+        self._latecomers = [child.member for p, child in self._edges if self._late(p, child)]
+        if self._latecomers and any(child.kind != "inner" for _, child in self._edges):
+            raise outdated(model.members[self._latecomers[0]], "its new rows join old ones")
+        # What old rows add is not extended, but read again after any change at all.
+        others = [own.hash for member, own in enumerate(changes) if member != root]
+        self.identity: object = list(changes) if self._latecomers else others
 
-    def sql(self, whole: bool) -> str:
+    def sql(self) -> str:
         root, members = self._model.root.member, range(len(self._changes))
         live = [self._table(member, "true") for member in members]
         live[root] = NEW
         terms = [self._join(live)]
-        late = [
-            child.member for parent, child in self._edges if whole and self._late(parent, child)
-        ]
-        if late and any(child.kind != "inner" for _, child in self._edges):
-            raise outdated(self._model.members[late[0]], "its new rows join old ones")
         # Each row of the join belongs to the first of its members, from the root, whose row is new.
         done = root
-        for _, child in self._edges if late else ():
+        for _, child in self._edges if self._latecomers else ():
             live[done] = self._table(done, self._changes[done].is_old)
             done = child.member
-            if done in late:
+            if done in self._latecomers:
                 terms.append(self._join([*live[:done], self._new(done), *live[done + 1 :]]))
         return " UNION ALL ".join(terms)
 
@@ -58,8 +58,11 @@ class NewJoinedRows:
         theirs, ours = self._changes[parent], self._changes[child.member]
         if not ours.added:
             return False
-        found, key = self._model.remember(("late", child.member), [], _Matches), ours.hash
-        if key not in found:
+        found, key = (
+            self._model.remember(("late", child.member), [], _Matches),
+            (ours.hash, theirs.removed),
+        )
+        if key not in found or not theirs.snapshot:  # own writes may be taken back
             found.clear()
             found[key] = bool(
                 self._model.db.rows(

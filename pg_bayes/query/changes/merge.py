@@ -80,7 +80,11 @@ class Merger:
             found = ranks.percentile(asked, aggregate, padded, summaries, self._gone, taken)
         elif isinstance(padded, Pick) and aggregate.fraction:
             found = self._shifted(asked, aggregate, result.taken, self._by_group(new), taken)
-        elif isinstance(padded, Pick) and not losing:
+        elif isinstance(padded, Pick):
+            left = fewer(result.taken, self._losses.rows, 0)
+            result = distributions.ranked(asked, aggregate, self._losses.rows) if losing else result
+            padded = self._padded_result(result._replace(taken=left))
+            assert isinstance(padded, Pick)
             found = ranks.extreme(self._model, padded, function, summaries, taken)
         if not found:
             raise self._unbounded(aggregate)

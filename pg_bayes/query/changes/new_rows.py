@@ -20,10 +20,10 @@ class Joined(Protocol):
     """The rows of a join that the new rows of its tables make."""
 
     names: dict[str, str]  # the root's columns that it needs, each with its name in the question
-    identity: object  # changes when another table than the root does
+    identity: object  # changes when what was read before cannot be extended
 
-    def sql(self, whole: bool) -> str:
-        """A query over `NEW`. If `whole`, it has the old rows that match new ones as well."""
+    def sql(self) -> str:
+        """A query over `NEW`, which has the root's new rows."""
 
 
 class Cell(NamedTuple):
@@ -111,7 +111,7 @@ def _read(
         if not joined or earlier is not None:
             return 0, 0, []
         rows = f"SELECT {listed} FROM {model.table.sql} WHERE false"
-    source = f"({joined.sql(earlier is None)}) AS bayes_joined" if joined else NEW
+    source = f"({joined.sql()}) AS bayes_joined" if joined else NEW
     pieces = [
         [sql(key) for key in question.keys],
         *([_example(name) for name in sorted(columns(key))] for key in question.keys),

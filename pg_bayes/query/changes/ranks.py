@@ -38,7 +38,8 @@ def extreme(model: Model, old: Pick, function: str, new: Summaries, taken: Bound
     there = np.concatenate([old.taken.values >= HALF_A_ROW, *ends, np.ones(len(new), np.bool_)])
     rows = [(domain, array(own[there])) for domain, own in zip(old.domains, texts, strict=True)]
     ranks = np.full(len(there), np.inf)
-    ranks[there] = model.classes(old.expr, rows).numbers * (1 if function == "min" else -1)
+    if there.any():
+        ranks[there] = model.classes(old.expr, rows).numbers * (1 if function == "min" else -1)
     winners = np.arange(3 * count).reshape(3, count)
     for row, (group, _) in enumerate(new, 3 * count):
         winners[ranks[winners[:, group]] > ranks[row], group] = row
