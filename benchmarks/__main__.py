@@ -27,6 +27,7 @@ PARTS = (
     "hook",
     "scale",
     "shards",
+    "changes",
     "replay",
     "endurance",
 )

@@ -34,8 +34,12 @@ class Bench:
 
     @cached_property
     def scorer(self) -> Any:
-        path = self.shared / "workloads" / "score.py"
-        spec = importlib.util.spec_from_file_location("score", path)
+        return self.module("score")
+
+    def module(self, name: str) -> Any:
+        """One of the workloads' own scripts."""
+        path = self.shared / "workloads" / f"{name}.py"
+        spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)

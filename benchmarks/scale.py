@@ -24,7 +24,7 @@ _OTHERS = "hour, origin, origin_state, dest, dest_state, delay, distance"
 def run(bench: Bench) -> None:
     bench.load(SMALL)
     with bench.connect() as db:
-        _load(db)
+        load_large(db)
     rows = []
     for table in (SMALL, LARGE, PARTED):
         # In a process of its own, so that the peak memory is the training's.
@@ -49,7 +49,7 @@ def _copies(first: int, last: int) -> str:
     )
 
 
-def _load(db: Any) -> None:
+def load_large(db: Any) -> None:
     if fetch(db, "SELECT to_regclass(%s)", [PARTED])[0][0]:
         return
     with db.transaction():

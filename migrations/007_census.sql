@@ -21,7 +21,9 @@ WITH stored (present, relation, footprint) AS (
                 pg_catalog.pg_stat_get_tuples_updated(key::oid) <> (value ->> 'updated')::bigint
                 OR pg_catalog.pg_stat_get_tuples_deleted(key::oid) <> (value ->> 'deleted')::bigint
             ) AS lost_rows
-        FROM pg_catalog.jsonb_each(nullif(footprint -> 'members', 'null')),
+        FROM pg_catalog.jsonb_each(
+            CASE pg_catalog.jsonb_typeof(footprint -> 'members') WHEN 'object' THEN footprint -> 'members' END
+        ),
             LATERAL (SELECT (value #>> '{last,0}')::bigint + 1 AS pages) AS last
     ) AS own
 ), previous AS (

@@ -20,12 +20,15 @@ END;
 -- at all: what follows FROM, up to a WHERE that more conditions may join.
 CREATE OR REPLACE FUNCTION bayes.member_source(relation regclass, member oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    placed boolean := has_column_privilege(relation::oid, 'tableoid', 'SELECT')
+        AND has_column_privilege(relation::oid, 'ctid', 'SELECT') AND has_column_privilege(relation::oid, 'xmin', 'SELECT');
 BEGIN
     RETURN CASE
-        WHEN has_column_privilege(member, 'ctid', 'SELECT') AND has_column_privilege(member, 'xmin', 'SELECT')
-            AND (member = relation::oid OR has_table_privilege(member, 'SELECT')) AND bayes.may_count(member)
+        WHEN CASE WHEN member = relation::oid THEN placed ELSE has_table_privilege(member, 'SELECT') END
+            AND bayes.may_count(member)
         THEN format('ONLY %s WHERE true', member::regclass)
-        WHEN has_table_privilege(relation::oid, 'SELECT') AND bayes.may_count(relation)
+        WHEN placed AND bayes.may_count(relation)
         THEN format('%s WHERE tableoid OPERATOR(pg_catalog.=) %L', relation, member)
     END;
 END

@@ -179,6 +179,7 @@ DECLARE
     member jsonb;
     source text;
     is_new text;
+    lost numeric := (SELECT sum(value::numeric) FROM jsonb_each_text(changes -> 'lost'));
     added numeric;
     removed numeric;
     surplus boolean;
@@ -202,15 +203,14 @@ BEGIN
             'source', CASE WHEN member -> 'restored' IS DISTINCT FROM 'true' THEN source || ' AND ' || is_new END
         ));
     END LOOP;
-    SELECT coalesce(sum(r.added), 0) + (changes -> 'unread')::numeric,
-        coalesce(sum(gone), 0) + (SELECT sum(value::numeric) FROM jsonb_each_text(changes -> 'lost')), min(gone) < 0
+    SELECT coalesce(sum(r.added), 0) + (changes -> 'unread')::numeric, coalesce(sum(gone), 0) + lost, min(gone) < 0
     INTO added, removed, surplus
     FROM unnest(members) AS own, jsonb_to_recordset(own -> 'ranges') AS r (added bigint, gone bigint);
     RETURN changes - 'row_hash' || jsonb_build_object(
         'members', members, 'added', added, 'removed', removed,
         'snapshot', CASE WHEN pg_current_xact_id_if_assigned() IS NULL THEN pg_current_snapshot()::text END,
         'doubt', CASE WHEN surplus THEN 'untraced' ELSE doubt END,
-        'rewritten', removed > 0 AND removed >= (changes -> 'rows')::numeric,
+        'rewritten', lost > 0 AND lost >= (changes -> 'rows')::numeric,
         'share', greatest(added, removed) / greatest((changes -> 'rows')::numeric, 1)
     );
 END

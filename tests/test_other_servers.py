@@ -34,7 +34,7 @@ def wait_for(standby, primary):
     pytest.fail("the standby does not catch up")
 
 
-def test_a_hot_standby_answers_for_a_while(db, dsn, folder):
+def test_a_hot_standby_answers_and_follows_the_primary(db, dsn, folder):
     db.execute(SETUP)
     train(dsn, "visits")
     with pg_bayes.connect(dsn) as client:

@@ -464,7 +464,7 @@ def test_only_a_superuser_names_the_estimator(on):
     ("grants", "source", "replaced"),
     [
         ("GRANT SELECT ON trips TO {role}", "trips", True),
-        ("GRANT SELECT (a, b) ON trips TO {role}", "trips", True),
+        ("GRANT SELECT (a, b, tableoid, ctid, xmin) ON trips TO {role}", "trips", True),
         ("CREATE VIEW v AS TABLE trips; GRANT SELECT ON v TO {role}", "v", False),
         (
             "CREATE VIEW v WITH (security_barrier) AS SELECT * FROM trips WHERE id % 2 = 0;"

@@ -1,6 +1,7 @@
 """A table that grows at its end is refreshed with its new rows, and only where that is right."""
 
 import numpy as np
+import psycopg
 import pytest
 from answers import aqp, assert_exact_from_model, modelled, train, truth
 from learning import SETTINGS, model_counts, true_counts
@@ -134,8 +135,8 @@ def test_new_rows_that_are_unlike_the_old_bring_a_full_training(events, dsn, bat
         ("DELETE FROM events WHERE id < 500", "not only grow"),
         ("INSERT INTO events TABLE events", "doubled"),
         ("ALTER TABLE events ADD note text", "columns or keys"),
-        ("TRUNCATE events", "cannot be told"),
-        ("SELECT pg_stat_reset()", "cannot be told"),
+        ("TRUNCATE events", "not only grow"),
+        ("SET track_counts = off; UPDATE events SET pages = 0 WHERE id = 5", "not only grow"),
     ],
 )
 def test_other_changes_bring_a_full_training(events, dsn, change, reason):
@@ -199,19 +200,29 @@ def test_rows_that_went_into_gaps_on_old_pages_are_found(db, dsn):
         assert_exact_from_model(db, "SELECT at::date, count(*), sum(id) FROM events GROUP BY 1")
 
 
-@pytest.mark.parametrize(("savepoint", "missed"), [("", 0), ("SAVEPOINT s;", 9)])
-def test_rows_of_a_slow_transaction_are_found_or_count_as_changes(events, dsn, savepoint, missed):
+@pytest.mark.parametrize("savepoint", ["", "SAVEPOINT s;"])
+def test_rows_of_a_slow_transaction_are_taken_in_once(events, dsn, savepoint):
     late = "INSERT INTO events (tenant) SELECT 'late' FROM generate_series(1, 9)"
     with pg_bayes.connect(dsn) as slow, slow.connection.transaction():
-        slow.connection.execute(f"{savepoint} {late}; SELECT pg_stat_force_next_flush()".encode())
-        add_days(events, 60)
-        assert retrain(dsn).action == "refresh"
-    events.execute("DELETE FROM events WHERE id < 5; SELECT pg_stat_force_next_flush()")
-    add_days(events, 61)
+        slow.connection.execute(f"{savepoint} {late}".encode())
+        for day in (60, 61):
+            add_days(events, day)
+            assert retrain(dsn).action == "refresh"
+    events.execute("SELECT pg_stat_reset()")
+    add_days(events, 62)
     assert retrain(dsn).action == "refresh"
-    (row,) = modelled(events, "SELECT count(*) FROM events")
-    assert row["_bounds"]["count"] == [62 * DAY + 4 - missed, 62 * DAY + 9]
-    assert aqp(events, "SELECT count(*) FROM events WHERE tenant = 'late'")[0]["count"] == 9
+    assert events.execute("SELECT rows, changed FROM bn_models").fetchone() == (63 * DAY + 9, 0)
+    assert_exact_from_model(events, "SELECT tenant, count(*) FROM events GROUP BY 1")
+
+
+def test_rows_that_an_open_transaction_has_not_reported_as_updated_are_not_new(events, dsn):
+    with psycopg.connect(dsn) as writer:
+        writer.execute("UPDATE events SET pages = 0 WHERE id < 2000")
+        writer.commit()
+        writer.execute("SELECT 1")
+        add_days(events, 60)
+        assert retrain(dsn).action == "train"
+    assert events.execute("SELECT rows FROM bn_models").fetchone() == (61 * DAY,)
 
 
 def add_partition(db, name, first, days):
@@ -240,10 +251,12 @@ def test_partitions_come_and_go_with_their_rows(db, dsn):
     for removal in ("TRUNCATE oldest", "ALTER TABLE events DETACH PARTITION oldest"):
         with db.transaction(force_rollback=True):
             db.execute(removal)
-            assert aqp(db, total)[0]["_bounds"]["count"] == [41 * DAY, 42 * DAY]
+            assert aqp(db, total)[0]["_bounds"]["count"] == [41 * DAY, 41 * DAY]
+            assert_exact_from_model(db, f"{total} WHERE at >= '2024-02-11'")
             assert aqp(db, f"{total} WHERE at < '2024-01-02'")[0]["count"] == 0
             assert len(aqp(db, "SELECT at::date, count(*) FROM events GROUP BY 1")) == 41
             gone = db.execute("SELECT bn_count('events', 'id < 1000')").fetchone()
             assert gone == db.execute("SELECT count(*) FROM events WHERE id < 1000").fetchone()
     db.execute("DROP TABLE most")
-    assert aqp(db, total)[0] == {"count": 2 * DAY, "_bounds": None, "_source": "exact"}
+    assert_exact_from_model(db, total)
+    assert aqp(db, f"{total} WHERE pages >= 0")[0]["_source"] == "exact"

@@ -11,6 +11,8 @@ from commands import pg_bayes as run_command
 from psycopg.conninfo import make_conninfo
 
 import pg_bayes
+from pg_bayes.query.access import Followed
+from pg_bayes.store.changes import Changes
 
 COUNT = "SELECT count(*) FROM sales"
 
@@ -31,6 +33,12 @@ def client(db, dsn):
     with pg_bayes.connect(dsn) as client:
         client.train("sales")
         yield client
+
+
+@pytest.fixture
+def unaware(monkeypatch):
+    """Hide the changes from the client, so that its model is wrong by known amounts."""
+    monkeypatch.setattr(Followed, "changes", lambda *_, **__: Changes())
 
 
 def strict_json(text):
@@ -70,6 +78,7 @@ def test_an_exact_model_has_no_error_on_any_kind_of_query(client):
         ("SELECT shop, sum(units) FROM sales GROUP BY 1 ORDER BY 2 LIMIT 1", 1, 1, 1),
     ],
 )
+@pytest.mark.usefixtures("unaware")
 def test_errors_are_those_worked_out_by_hand(client, db, query, error, missing, invented):
     db.execute("UPDATE sales SET shop = 'c' WHERE shop = 'a'")
     db.execute("UPDATE sales SET units = 5 WHERE shop = 'b'")
@@ -86,6 +95,7 @@ def test_filters_are_counted_by_the_model_the_planner_and_the_table(client, db):
     assert (outcome.q_error, outcome.selectivity) == (1.5, 20 / 90)
 
 
+@pytest.mark.usefixtures("unaware")
 def test_a_bound_that_misses_is_counted(client, db):
     db.execute("UPDATE sales SET units = 1000000 WHERE day = '2024-01-02'")
     report = client.report("sales", ["SELECT shop, sum(units) FROM sales GROUP BY 1"])
@@ -167,7 +177,7 @@ def test_names_and_values_stay_text_in_the_page(db, dsn):
 
 def test_fail_above_is_silent_until_the_error_passes_it(client, db, dsn, tmp_path):
     path, page = tmp_path / "check.sql", tmp_path / "report.html"
-    path.write_text(COUNT)
+    path.write_text(f"{COUNT} WHERE units > 0")
     check = ("report", "sales", "--queries", path, "-d", dsn, "--fail-above")
     db.execute("DELETE FROM sales WHERE day <= '2024-01-05'")
     passed = run_command(*check, "0.05")

@@ -73,12 +73,12 @@ def test_only_what_is_due_is_retrained(tables, retrain):
     write(tables, "UPDATE t SET b = 9 WHERE ctid < '(0,41)'; UPDATE u SET b = 9")
     retrain()
     assert versions(tables) == {"t": 1, "u": 1}
-    write(tables, "UPDATE t SET b = 8 WHERE b = 9")
+    write(tables, "UPDATE t SET b = 8 WHERE b = 9 OR ctid BETWEEN '(1,1)' AND '(1,40)'")
     retrain()
     assert versions(tables) == {"t": 2, "u": 1}
     assert last_run(tables)[0::2] == ("train", 2, None)
     assert last_run(tables)[1].startswith("8.00% of its rows changed")
-    assert aqp(tables, "SELECT count(*) FROM t WHERE b = 8", 0, False)[0]["count"] == 40
+    assert aqp(tables, "SELECT count(*) FROM t WHERE b = 8", 0, False)[0]["count"] == 80
     tables.execute("SELECT bn_schedule('u', '1 ms', NULL), bn_unschedule('t')")
     write(tables, "DELETE FROM t")
     retrain()

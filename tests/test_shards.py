@@ -51,6 +51,8 @@ def servers(request):
 def home(module_dsn, servers):
     with open_connection(module_dsn) as connection:
         connection.execute(f"CREATE EXTENSION postgres_fdw; {TYPES}; {CASELESS}")
+        for scope in ("", f"ALTER DATABASE {connection.info.dbname}"):
+            connection.execute(f"{scope} SET pg_bayes.max_age = '1 day'")
         for n, shard in enumerate(servers):
             connection.execute(
                 f"CREATE SERVER shard{n} FOREIGN DATA WRAPPER postgres_fdw OPTIONS"

@@ -28,6 +28,7 @@ def build_report(
     sources = None if queries is None else given(queries)
     session.catalog.refresh()
     limit, access = session.limit(max_error), session.catalog.tables[oid]
+    access.changed()  # which refuses a table whose changes cannot be known
     table, network = access.model.table, access.model.network
     if not (stored := list_models(session.db, oid)) or not access.usable:
         raise NoModel(

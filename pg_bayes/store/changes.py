@@ -70,7 +70,7 @@ class Changes:
     lost: Mapping[str, int] = field(
         default_factory=dict
     )  # rows that went with a member, by its OID
-    rewritten: bool = False  # if so, none of the model's rows is left
+    rewritten: bool = False  # if so, all of the model's rows went with their members
     doubt: Doubt | None = None
     is_new: str = "false"  # SQL for a row of the members that the model knows
     snapshot: str | None = None  # that this was read in, unless its transaction had written

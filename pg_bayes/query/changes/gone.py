@@ -74,18 +74,18 @@ def gone_by_group(groups: Groups, found: Sequence[Box], offset: int) -> tuple[Va
     return gone, total
 
 
-def fewer(counts: Bounded, gone: Values, share: float) -> Bounded:
-    """A count without its gone rows. The value has lost the `share` that the table has."""
+def fewer(counts: Bounded, gone: Values) -> Bounded:
+    """A count that may have lost so many rows."""
     values, lows, highs = counts
-    return Bounded.within(values * (1 - share), np.maximum(lows - gone, 0), highs)
+    return Bounded.within(values, np.maximum(lows - gone, 0), highs)
 
 
 def lessened(
-    result: Estimate, function: str, number: Expansion, gone: Values, share: float, blur: bool
+    result: Estimate, function: str, number: Expansion, gone: Values, blur: bool
 ) -> Estimate:
     """A sum or an average. If `blur`, its bounds do not show the greatest value that is stored."""
     assert result.taken is not None
-    (values, lows, highs), taken = result.numbers, fewer(result.taken, gone, share)
+    (values, lows, highs), taken = result.numbers, fewer(result.taken, gone)
     least, most = (-_rounded_up(-number.low), _rounded_up(number.high))
     least, most = (least, most) if blur else (number.low, number.high)
     gone = np.minimum(gone, np.ceil(result.taken.highs))
@@ -96,7 +96,6 @@ def lessened(
             np.minimum(highs + reach * (highs - least), most),
         )
     else:
-        values = values * (1 - share)
         ends = lows - gone * max(most, 0), highs - gone * min(least, 0)
         ends = np.maximum(ends[0], -np.inf if least < 0 else np.minimum(lows, 0)), ends[1]
     # A value that is not finite may have been in any row, so that nothing is known of the rest.

@@ -26,7 +26,6 @@ class Losses:
 
     rows: Values  # the most in each group
     total: int  # the most that meet the filter
-    share: float  # of the table
     secret: bool  # whether the caller must learn nothing of them
 
 
@@ -70,7 +69,7 @@ class Merger:
         if self._unread:
             raise self._unbounded(aggregate)
         if isinstance(padded, Estimate) and not padded.taken:
-            counts = fewer(padded.numbers, self._gone, 0)
+            counts = fewer(padded.numbers, self._gone)
             counts = ranks.distinct(asked, aggregate, counts, summaries) if summaries else counts
             return padded._replace(numbers=counts)
         assert result.taken is not None
@@ -81,7 +80,7 @@ class Merger:
         elif isinstance(padded, Pick) and aggregate.fraction:
             found = self._shifted(asked, aggregate, result.taken, self._by_group(new), taken)
         elif isinstance(padded, Pick):
-            left = fewer(result.taken, self._losses.rows, 0)
+            left = fewer(result.taken, self._losses.rows)
             result = distributions.ranked(asked, aggregate, self._losses.rows) if losing else result
             padded = self._padded_result(result._replace(taken=left))
             assert isinstance(padded, Pick)
@@ -94,7 +93,7 @@ class Merger:
         self, old: Bounded, new: Sequence[int], aggregate: Aggregate | None = None
     ) -> Bounded:
         if self._losses.total:
-            old = fewer(old, self._losses.rows, self._losses.share)
+            old = fewer(old, self._losses.rows)
             self._require_survivors(old.lows >= HALF_A_ROW)
             if aggregate == Aggregate("count") and self._is_whole_table():
                 old = Bounded.exactly(old.lows)
@@ -110,7 +109,7 @@ class Merger:
             if not (number := linear.expand(self._model, aggregate)):
                 raise self._unbounded(aggregate)
             old = lessened(
-                old, aggregate.function, number, losses.rows, losses.share, losses.secret
+                old, aggregate.function, number, losses.rows, losses.secret
             )
             self._require_survivors((old.numbers.lows > 0) | (old.numbers.highs < 0))
         assert old.taken is not None

@@ -26,7 +26,7 @@ def require_known(name: str, changes: Changes, caller: Caller) -> None:
     if changes.doubt is Doubt.BARRED:
         raise NoModel(
             f"table {name} may have changed, and your role cannot count its rows to find out",
-            f"Its owner can allow that with: GRANT SELECT (ctid, xmin) ON {name}",
+            f"Its owner can allow that with: GRANT SELECT (tableoid, ctid, xmin) ON {name} TO ROLE",
         )
     if changes.rewritten:
         raise NoModel(f"table {name} has been rewritten since its model was trained", train)
