@@ -19,20 +19,28 @@ BEGIN
 END
 $$;
 
--- Whether the model's table was created after it: by a restore, or as another with the same OID.
-CREATE OR REPLACE FUNCTION bayes.predates(model bayes.models) RETURNS boolean
+-- Whether a table was created after it `was` identified: by a restore, or as another with the same OID.
+CREATE OR REPLACE FUNCTION bayes.is_newer(was jsonb, relation regclass) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN model.footprint #> '{identity,birth}' IS NULL THEN false
-    ELSE (model.footprint -> 'identity') - 'name' IS DISTINCT FROM bayes.identity(model.relation) - 'name'
+RETURN CASE WHEN was -> 'birth' IS NULL THEN false
+    ELSE was - 'name' IS DISTINCT FROM bayes.identity(relation) - 'name'
 END;
 
--- Whether it is another's. A dump has a living table by its name, and a dropped one by its bare OID.
+-- Whether it is another. A dump has a living table by its name, and a dropped one by its bare OID.
+CREATE OR REPLACE FUNCTION bayes.is_another(was jsonb, relation regclass) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN NOT bayes.is_newer(was, relation) THEN false
+    ELSE was -> 'oid' = to_jsonb(relation::oid)
+        AND was -> 'name' IS DISTINCT FROM bayes.identity(relation) -> 'name'
+END;
+
+CREATE OR REPLACE FUNCTION bayes.predates(model bayes.models) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN bayes.is_newer(model.footprint -> 'identity', model.relation);
+
 CREATE OR REPLACE FUNCTION bayes.is_orphan(model bayes.models) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN NOT bayes.predates(model) THEN false
-    ELSE model.footprint #> '{identity,oid}' = to_jsonb(model.relation::oid)
-        AND model.footprint #> '{identity,name}' IS DISTINCT FROM bayes.identity(model.relation) -> 'name'
-END;
+RETURN bayes.is_another(model.footprint -> 'identity', model.relation);
 
 -- Whether the rows under this OID are those of a table that has gone.
 CREATE OR REPLACE FUNCTION bayes.vacated(relation regclass) RETURNS boolean
@@ -46,35 +54,42 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF dropped <> '{}' THEN
         DELETE FROM bayes.models WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.previous WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.stored_previous WHERE relation::oid = ANY (dropped);
         DELETE FROM bayes.schedules WHERE relation::oid = ANY (dropped);
-        DELETE FROM bayes.runs WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.stored_runs WHERE relation::oid = ANY (dropped);
+        DELETE FROM bayes.shares WHERE relation::oid = ANY (dropped);
         DELETE FROM bayes.joins WHERE ARRAY[left_table, right_table]::oid[] && dropped;
     END IF;
 END
 $$;
 
--- Removes what dropped tables left, and notes the new names and OIDs of the others.
+-- Removes what dropped tables, columns and roles left, and notes the new names and OIDs of the tables.
 CREATE OR REPLACE FUNCTION bayes.tidy() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_bayes') THEN
-        RETURN;
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_bayes') THEN
+        PERFORM bayes.forget(ARRAY(
+            SELECT relation::oid FROM (
+                SELECT relation FROM bayes.models
+                UNION SELECT relation FROM bayes.stored_previous
+                UNION SELECT relation FROM bayes.schedules
+                UNION SELECT relation FROM bayes.stored_runs
+                UNION SELECT unnest(ARRAY[left_table, right_table]) FROM bayes.joins
+            ) AS known
+            WHERE bayes.vacated(relation)
+        ));
+        DELETE FROM bayes.stored_previous p USING bayes.models m
+        WHERE m.relation = p.relation AND bayes.predates(m);
+        UPDATE bayes.models m
+        SET footprint = footprint || jsonb_build_object('identity', bayes.identity(relation))
+            || CASE WHEN bayes.predates(m) THEN '{"members": {}, "numbers": {}}'::jsonb ELSE '{}' END
+        WHERE footprint -> 'identity' <> bayes.identity(relation);
+        DELETE FROM bayes.shares s WHERE NOT bayes.stands(s);
+        UPDATE bayes.shares SET identity = bayes.identity(relation) WHERE identity <> bayes.identity(relation);
     END IF;
-    PERFORM bayes.forget(ARRAY(
-        SELECT relation::oid FROM (
-            SELECT relation FROM bayes.models
-            UNION SELECT relation FROM bayes.previous
-            UNION SELECT relation FROM bayes.schedules
-            UNION SELECT relation FROM bayes.runs
-            UNION SELECT unnest(ARRAY[left_table, right_table]) FROM bayes.joins
-        ) AS known
-        WHERE bayes.vacated(relation)
+    -- With the extension too: event triggers can be off, and miss a model that is newer than their snapshot.
+    PERFORM bayes.erase_dropped(ARRAY(
+        SELECT relation::oid FROM bayes.models UNION SELECT relation::oid FROM bayes.stored_previous
     ));
-    DELETE FROM bayes.previous p USING bayes.models m WHERE m.relation = p.relation AND bayes.predates(m);
-    UPDATE bayes.models m
-    SET footprint = footprint || jsonb_build_object('identity', bayes.identity(relation))
-        || CASE WHEN bayes.predates(m) THEN '{"members": {}, "numbers": {}}'::jsonb ELSE '{}' END
-    WHERE footprint -> 'identity' <> bayes.identity(relation);
 END
 $$;

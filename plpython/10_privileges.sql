@@ -35,15 +35,46 @@ RETURN EXISTS (
     SELECT FROM pg_class c WHERE c.oid = relation::oid AND pg_has_role(c.relowner, 'USAGE')
 );
 
+CREATE OR REPLACE FUNCTION bayes.acts_as(role regrole) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN role::oid = 0 OR coalesce(pg_has_role(role::oid, 'USAGE'), false);
+
+-- Lets a role write only the rows that meet the trigger's argument. It acts as a policy does, but also
+-- on a role with BYPASSRLS, and behind a view.
+CREATE OR REPLACE FUNCTION bayes.guard() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    test text := format('SELECT (%s) IS TRUE FROM (SELECT ($1).*) AS written', TG_ARGV[0]);
+    allowed boolean;
+BEGIN
+    IF NOT bayes.owns(TG_RELID) THEN
+        IF TG_OP <> 'INSERT' THEN
+            EXECUTE test INTO allowed USING OLD;
+            IF NOT allowed THEN
+                RETURN NULL;
+            END IF;
+        END IF;
+        IF TG_OP <> 'DELETE' THEN
+            EXECUTE test INTO allowed USING NEW;
+            IF NOT allowed THEN
+                RAISE insufficient_privilege USING
+                    MESSAGE = format('permission denied for this row of %s', TG_RELID::regclass),
+                    HINT = 'Connect as the owner of the table or program that it is about.';
+            END IF;
+        END IF;
+    END IF;
+    IF TG_OP = 'DELETE' THEN
+        RETURN OLD;
+    END IF;
+    RETURN NEW;
+END
+$$;
+
 DROP POLICY IF EXISTS reader ON bayes.models;
 CREATE POLICY reader ON bayes.models FOR SELECT USING (bayes.may_read(models));
 DROP POLICY IF EXISTS writer ON bayes.models;
 CREATE POLICY writer ON bayes.models FOR INSERT WITH CHECK (bayes.owns(relation));
 DROP POLICY IF EXISTS remover ON bayes.models;
 CREATE POLICY remover ON bayes.models FOR DELETE USING (bayes.owns(relation));
-
-DROP POLICY IF EXISTS reader ON bayes.tensors;
-CREATE POLICY reader ON bayes.tensors FOR SELECT
-USING (relation IN (SELECT relation FROM bayes.models));
-DROP POLICY IF EXISTS writer ON bayes.tensors;
-CREATE POLICY writer ON bayes.tensors FOR INSERT WITH CHECK (bayes.owns(relation));
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON bayes.models
+FOR EACH ROW EXECUTE FUNCTION bayes.guard('bayes.owns(relation)');

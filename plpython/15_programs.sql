@@ -1,9 +1,5 @@
 -- Who may run and change a stored program. Any role may store one under a name that is free.
 
-CREATE OR REPLACE FUNCTION bayes.acts_as(role regrole) RETURNS boolean
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN role::oid = 0 OR coalesce(pg_has_role(role::oid, 'USAGE'), false);
-
 CREATE OR REPLACE FUNCTION bayes.may_run(program bayes.programs) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN EXISTS (SELECT FROM unnest(program.grantees || program.owner) AS role WHERE bayes.acts_as(role));
@@ -12,13 +8,17 @@ DROP POLICY IF EXISTS runner ON bayes.programs;
 CREATE POLICY runner ON bayes.programs FOR SELECT USING (bayes.may_run(programs));
 DROP POLICY IF EXISTS owner ON bayes.programs;
 CREATE POLICY owner ON bayes.programs USING (owner::oid <> 0 AND bayes.acts_as(owner));
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON bayes.programs
+FOR EACH ROW EXECUTE FUNCTION bayes.guard('owner::oid <> 0 AND bayes.acts_as(owner)');
 
-DROP POLICY IF EXISTS runner ON bayes.program_tensors;
-CREATE POLICY runner ON bayes.program_tensors FOR SELECT
-USING (EXISTS (SELECT FROM bayes.programs p WHERE p.name = program));
-DROP POLICY IF EXISTS owner ON bayes.program_tensors;
-CREATE POLICY owner ON bayes.program_tensors FOR INSERT
-WITH CHECK (EXISTS (SELECT FROM bayes.programs p WHERE p.name = program AND bayes.acts_as(p.owner)));
+CREATE OR REPLACE VIEW bayes.program_tensors WITH (security_barrier) AS
+SELECT * FROM bayes.stored_program_tensors
+WHERE EXISTS (SELECT FROM bayes.programs p WHERE p.name = program AND bayes.may_run(p));
+GRANT SELECT, INSERT ON bayes.program_tensors TO PUBLIC;
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT ON bayes.stored_program_tensors
+FOR EACH ROW EXECUTE FUNCTION bayes.guard(
+    'EXISTS (SELECT FROM bayes.programs p WHERE p.name = program AND bayes.acts_as(p.owner))'
+);
 
 -- Names are no secret, as those of functions are none.
 CREATE OR REPLACE FUNCTION bayes.program_exists(program text) RETURNS boolean

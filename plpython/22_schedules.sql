@@ -4,12 +4,24 @@ DROP POLICY IF EXISTS reader ON bayes.schedules;
 CREATE POLICY reader ON bayes.schedules FOR SELECT USING (bayes.may_count(relation));
 DROP POLICY IF EXISTS owner ON bayes.schedules;
 CREATE POLICY owner ON bayes.schedules USING (bayes.owns(relation));
+CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON bayes.schedules
+FOR EACH ROW EXECUTE FUNCTION bayes.guard('bayes.owns(relation)');
+
 -- A failure's message may quote the table's values.
-DROP POLICY IF EXISTS owner ON bayes.runs;
-CREATE POLICY owner ON bayes.runs USING (bayes.owns(relation) AND NOT bayes.vacated(relation));
-DROP POLICY IF EXISTS owner ON bayes.previous;
-CREATE POLICY owner ON bayes.previous
-USING (bayes.owns(relation) AND bayes.may_count(relation) AND NOT bayes.vacated(relation));
+CREATE OR REPLACE VIEW bayes.runs WITH (security_barrier) AS
+SELECT * FROM bayes.stored_runs WHERE bayes.owns(relation) AND NOT bayes.vacated(relation)
+WITH CHECK OPTION;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bayes.runs TO PUBLIC;
+
+CREATE OR REPLACE VIEW bayes.previous WITH (security_barrier) AS
+SELECT * FROM bayes.stored_previous
+WHERE bayes.owns(relation) AND bayes.may_count(relation) AND NOT bayes.vacated(relation)
+WITH CHECK OPTION;
+GRANT SELECT, INSERT, DELETE ON bayes.previous TO PUBLIC;
+
+-- A row with neither limit only keeps the options of a model that was erased.
+CREATE OR REPLACE FUNCTION bayes.is_set(schedule bayes.schedules) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN schedule.every IS NOT NULL OR schedule.changed IS NOT NULL;
 
 CREATE OR REPLACE FUNCTION bayes.require_owner(relation regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -29,17 +41,18 @@ $$;
 CREATE OR REPLACE FUNCTION bayes.options(relation regclass) RETURNS jsonb LANGUAGE sql STABLE
 RETURN coalesce(
     (
-        SELECT m.options || CASE WHEN jsonb_typeof(m.options -> 'columns') = 'array' THEN jsonb_build_object(
+        SELECT kept || CASE WHEN jsonb_typeof(kept -> 'columns') = 'array' THEN jsonb_build_object(
             'columns', ARRAY(
-                SELECT attname FROM pg_attribute, jsonb_array_elements_text(m.options -> 'columns') AS name
-                WHERE attrelid = m.relation::oid AND NOT attisdropped
+                SELECT attname FROM pg_attribute, jsonb_array_elements_text(kept -> 'columns') AS name
+                WHERE attrelid = options.relation::oid AND NOT attisdropped
                   AND (attname = name OR m.footprint -> 'numbers' -> name = to_jsonb(attnum))
                 GROUP BY attname, attnum ORDER BY attnum
             )
         ) ELSE '{}' END
-        FROM bayes.models m WHERE m.relation = options.relation
+        FROM (SELECT options.relation) AS t (relation)
+        LEFT JOIN bayes.models m USING (relation) LEFT JOIN bayes.schedules s USING (relation),
+        coalesce(m.options, s.options) AS kept
     ),
-    (SELECT s.options FROM bayes.schedules s WHERE s.relation = options.relation),
     '{}'
 );
 
@@ -118,7 +131,8 @@ COMMENT ON FUNCTION bn_unschedule IS 'Takes back what bn_schedule asked for';
 
 CREATE OR REPLACE VIEW bn_schedules WITH (security_invoker) AS
 SELECT relation, every, changed, CASE WHEN bayes.owns(relation) THEN bayes.due(s) END AS due
-FROM bayes.schedules s WHERE (bayes.owns(relation) OR bayes.may_count(relation)) AND NOT bayes.vacated(relation);
+FROM bayes.schedules s
+WHERE bayes.is_set(s) AND (bayes.owns(relation) OR bayes.may_count(relation)) AND NOT bayes.vacated(relation);
 GRANT SELECT ON bn_schedules TO PUBLIC;
 
 -- Whoever changes a table's model holds the advisory lock on this key and the table's OID.
@@ -157,7 +171,7 @@ SELECT relation, started_at, finished_at - started_at AS duration, action, reaso
         WHERE locktype = 'advisory' AND granted AND classid = bayes.lock_key()::oid AND objid = r.relation::oid
           AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     ) THEN 'interrupted' ELSE failure END AS failure
-FROM bayes.runs r WHERE bayes.owns(relation) AND NOT bayes.vacated(relation);
+FROM bayes.runs r;
 GRANT SELECT ON bn_runs TO PUBLIC;
 
 -- Makes the present model the previous one, and gives the highest version so far.
@@ -180,6 +194,10 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION bayes.previous_model(relation regclass, model jsonb) RETURNS bayes.models
+LANGUAGE sql STABLE
+RETURN jsonb_populate_record(NULL::bayes.models, model || jsonb_build_object('relation', relation::oid));
+
 CREATE OR REPLACE FUNCTION bayes.roll_back(relation regclass) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -196,10 +214,10 @@ BEGIN
             MESSAGE = format('table %s has no previous model', relation),
             HINT = 'One is kept from the second training on. See bn_runs.';
     END IF;
+    EXECUTE format('SELECT FROM %s LIMIT 0', relation);  -- no column is dropped while the two change places
     PERFORM bayes.begin_run(relation, 'rollback', 'requested');
     PERFORM bayes.retire(relation);
-    model := jsonb_populate_record(model, previous.model);
-    model.relation := relation;
+    model := bayes.previous_model(relation, previous.model);
     INSERT INTO bayes.models SELECT model.*;
     INSERT INTO bayes.tensors SELECT relation, t.* FROM unnest(previous.names, previous.tensors) AS t;
     PERFORM bayes.end_run(relation, 'rollback', 'requested', NULL);

@@ -16,7 +16,7 @@ from pg_bayes.client.connection import fetch_value, open_connection
 from pg_bayes.errors import Error
 
 ADMIN, TENANT = "cloud_admin", "cloud_tenant"
-KEPT = ("models", "tensors", "previous", "schedules", "runs", "joins")
+KEPT = ("models", "stored_tensors", "stored_previous", "schedules", "stored_runs", "joins")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -149,11 +149,121 @@ def test_each_role_has_its_own_models_and_the_installer_is_no_exception(admin, t
     with pytest.raises(Error, match="permission denied to load"):
         admin.count("visits", fallback=False)
     tenant.connection.execute(f"GRANT SELECT ON visits TO {ADMIN}")
-    assert admin.count("visits") == 10000
+    with pytest.raises(Error, match="permission denied to load"):
+        admin.count("visits", fallback=False)
+    tenant.connection.execute(f"SELECT bn_share('visits', '{ADMIN}')")
+    assert admin.count("visits", fallback=False) == 10000
 
     admin.connection.execute("CREATE TABLE secrets AS SELECT 1 AS n")
     admin.train("secrets")
     assert rows(tenant, "SELECT DISTINCT relation::text FROM bayes.tensors") == [("visits",)]
+
+
+def loads(client, table="visits"):
+    """Whether a role reads a model's bytes."""
+    return bool(rows(client, f"SELECT 1 FROM bayes.tensors WHERE relation = '{table}'::regclass"))
+
+
+@pytest.fixture
+def shared(admin, tenant):
+    """The admin's visits, which the tenant may read, and its model too."""
+    train_visits(admin)
+    admin.connection.execute(
+        f"GRANT SELECT ON visits TO PUBLIC; SELECT bn_share('visits', '{TENANT}')"
+    )
+    assert loads(tenant)
+
+
+@pytest.mark.parametrize("grantee", [TENANT, "public"])
+def test_another_role_reads_a_model_only_where_its_owner_shares_it(admin, tenant, bare, grantee):
+    train_visits(admin)
+    admin.connection.execute(f"GRANT SELECT ON visits TO {TENANT}")
+    assert (source(tenant), loads(tenant)) == ("exact", False)
+    assert "bn_share('visits'" in fail("query", "--no-fallback", TOTAL, "-d", as_role(bare, TENANT))
+    with pytest.raises(errors.InsufficientPrivilege, match="must be owner"):
+        rows(tenant, f"SELECT bn_share('visits', '{grantee}')")
+    with pytest.raises(errors.InsufficientPrivilege):
+        rows(tenant, "INSERT INTO bayes.shares VALUES ('visits', 0, 'public', '{}')")
+
+    for _ in range(2):
+        rows(admin, f"SELECT bn_share('visits', '{grantee}')")
+    admin.train("visits")
+    assert source(tenant) == "model"
+    assert rows(tenant, "SELECT 1 FROM bayes.previous UNION SELECT 1 FROM bayes.runs") == []
+    assert not tenant.connection.execute("DELETE FROM bayes.shares").rowcount
+    with pytest.raises(errors.InsufficientPrivilege):
+        rows(tenant, "INSERT INTO bayes.tensors VALUES ('visits', 'more', '')")
+
+    rows(admin, f"SELECT bn_unshare('visits', '{grantee}')")
+    with pg_bayes.connect(as_role(bare, TENANT)) as anew:
+        assert (source(anew), loads(anew)) == ("exact", False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "REVOKE SELECT ON visits FROM PUBLIC; GRANT SELECT (pages) ON visits TO PUBLIC",
+        "ALTER TABLE visits ENABLE ROW LEVEL SECURITY",
+    ],
+)
+def test_a_share_gives_no_more_than_select_does(admin, tenant, shared, change):
+    admin.connection.execute(change)
+    assert not loads(tenant)
+
+
+def test_a_share_passes_to_no_role_with_the_same_oid(tenant, root, shared):
+    root.execute(f"CREATE ROLE leaver; SELECT bn_unshare('visits', '{TENANT}')")
+    root.execute("SELECT bn_share('visits', 'leaver'); DROP ROLE leaver")
+    root.execute(f"UPDATE bayes.shares SET role = '{TENANT}'")
+    assert not loads(tenant)
+    root.execute("SELECT bayes.tidy()")
+    assert root.execute("TABLE bayes.shares").fetchall() == []
+
+
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_share_goes_with_its_table(admin, tenant, root, shared, reused):
+    admin.drop("visits")
+    admin.connection.execute("CREATE TABLE heir AS TABLE visits; GRANT SELECT ON heir TO PUBLIC")
+    admin.train("heir")
+    admin.connection.execute("DROP TABLE visits")
+    if reused:
+        root.execute("""
+            UPDATE bayes.shares SET relation = 'heir',
+                identity = identity || jsonb_build_object('oid', 'heir'::regclass::oid)""")
+    assert not loads(tenant, "heir")
+    root.execute("SELECT bayes.tidy()")
+    assert root.execute("TABLE bayes.shares").fetchall() == []
+
+
+def test_a_share_outlives_a_rename_and_a_restore(admin, bare, shared, tmp_path):
+    admin.connection.execute("ALTER TABLE visits RENAME TO calls")
+    with empty_database(bare) as target:
+        hand_over(target)
+        copy_database(as_role(bare, ADMIN), as_role(target, ADMIN), folder=tmp_path)
+        succeed("retrain", "-d", as_role(target, ADMIN))
+        with pg_bayes.connect(as_role(target, TENANT)) as restored:
+            assert restored.count("calls", fallback=False) == 10000
+
+
+def test_a_dropped_column_is_hidden_from_a_share_and_then_erased(admin, tenant, root, shared):
+    admin.connection.execute("ALTER TABLE visits DROP tenant, ADD tenant text")
+    assert (source(tenant), loads(tenant)) == ("exact", False)
+    assert rows(tenant, "SELECT 1 FROM bayes.exports() WHERE kind = 'model'") == []
+    rows(tenant, "SELECT bayes.tidy()")
+    for table in KEPT[:3]:
+        assert root.execute(f"TABLE bayes.{table}").fetchall() == []
+    assert [run.failure for run in admin.retrain()] == [None]
+    assert [model.columns for model in admin.models()] == [["pages", "tenant"]]
+    assert source(tenant) == "model"
+
+
+def test_another_role_dumps_it_without_the_models(admin, bare, root, shared, tmp_path):
+    admin.connection.execute(f"GRANT SELECT ON ALL TABLES IN SCHEMA bayes TO {TENANT}")
+    with empty_database(bare) as target:
+        options = ["--exclude-table-data=bayes.*"]
+        copy_database(as_role(bare, TENANT), target, dump=options, folder=tmp_path)
+    with pg_bayes.connect(as_role(bare, TENANT)) as dumper:
+        assert rows(dumper, "TABLE bayes.stored_tensors") == []
 
 
 def test_a_dropped_tables_rows_are_hidden_and_then_removed(admin, tenant, root):

@@ -220,7 +220,7 @@ def test_a_model_never_passes_for_another_table(own_trips, change):
 
 def test_dropping_a_table_drops_its_model(own_trips):
     own_trips.execute("DROP TABLE trips")
-    assert own_trips.execute("SELECT count(*) FROM bayes.tensors").fetchone() == (0,)
+    assert own_trips.execute("SELECT count(*) FROM bayes.stored_tensors").fetchone() == (0,)
 
 
 def test_an_enums_labels_may_be_swapped(db, dsn):

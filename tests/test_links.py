@@ -5,6 +5,7 @@ import pytest
 from answers import aqp
 from commands import fail, succeed
 from learning import model_counts, network_of, true_counts
+from psycopg import errors
 from psycopg.conninfo import make_conninfo
 
 import pg_bayes
@@ -13,6 +14,7 @@ from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.learn import fit
 from pg_bayes.model.format import load
 from pg_bayes.model.inference import Inference
+from pg_bayes.query.joins.passages import Way
 from pg_bayes.store.links import read_links
 from pg_bayes.store.samples import read_drawn, read_parts
 
@@ -206,22 +208,33 @@ def test_a_link_follows_retraining_and_goes_with_a_model(db, client, shop):
     client.train("lines", max_size="60kB")
     assert [link[4:] for link in links_of(db, "orders")] == [(0, None, None)]
     db.execute("DROP TABLE lines")
-    assert not db.execute("SELECT FROM bayes.links UNION ALL SELECT FROM bayes.joins").rowcount
+    assert not db.execute(
+        "SELECT FROM bayes.stored_links UNION ALL SELECT FROM bayes.joins"
+    ).rowcount
 
 
-def test_a_link_needs_both_tables(db, dsn, shop):
+def test_a_link_needs_the_rights_of_both_owners(db, dsn, shop):
     role = f"clerk_{db.info.dbname}"
     db.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON lines, orders TO {role}")
+    db.execute(f"CREATE TABLE copied AS TABLE bayes.links; GRANT SELECT ON copied TO {role}")
+    plant = "INSERT INTO bayes.links TABLE copied"
     with pg_bayes.connect(make_conninfo(dsn, user=role)) as clerk:
-        assert len(links_of(clerk.connection, "orders")) == 1
+        assert links_of(clerk.connection, "orders") == []
         assert not clerk.connection.execute("DELETE FROM bayes.links").rowcount
         assert not clerk.connection.execute("DELETE FROM bayes.joins").rowcount
-        with pytest.raises(Exception, match="row-level security"):
-            clerk.connection.execute("INSERT INTO bayes.links TABLE bayes.links")
+        with pytest.raises(errors.InsufficientPrivilege):
+            clerk.connection.execute(plant)
         db.execute(f"ALTER TABLE orders OWNER TO {role}")
+        assert links_of(clerk.connection, "orders") == []
+        db.execute("DELETE FROM bayes.links")
+        with pytest.raises(errors.WithCheckOptionViolation):
+            clerk.connection.execute(plant)
+        assert clerk.train("orders", max_size="60kB").joins == [JOIN]
+        assert links_of(db, "orders") == []
+        db.execute(f"ALTER TABLE lines OWNER TO {role}")
         clerk.train("orders", max_size="60kB")
         assert len(links_of(clerk.connection, "orders")) == 1
-        db.execute("ALTER TABLE lines ENABLE ROW LEVEL SECURITY")
+        db.execute("ALTER TABLE lines ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
         assert links_of(clerk.connection, "orders") == []
         assert clerk.train("orders", max_size="60kB").joins == [JOIN]
     assert links_of(db, "orders") == []
@@ -268,13 +281,21 @@ def test_a_sample_follows_unique_keys_and_needs_each_table_on_the_way(db, dsn, c
     assert sampled(db) == PATHS
     role = f"analyst_{db.info.dbname}"
     db.execute(f"CREATE ROLE {role} LOGIN; GRANT SELECT ON lines, orders, regions TO {role}")
+    db.execute(f"CREATE TABLE copied AS TABLE bayes.samples; GRANT SELECT ON copied TO {role}")
     with pg_bayes.connect(make_conninfo(dsn, user=role)) as analyst:
-        assert sampled(analyst.connection) == PATHS
+        assert sampled(analyst.connection) == []
         assert not analyst.connection.execute("DELETE FROM bayes.samples").rowcount
-        with pytest.raises(Exception, match="row-level security"):
-            analyst.connection.execute("INSERT INTO bayes.samples TABLE bayes.samples")
-        db.execute(f"REVOKE SELECT ON orders FROM {role}; GRANT SELECT (id) ON orders TO {role}")
+        with pytest.raises(errors.InsufficientPrivilege):
+            analyst.connection.execute("INSERT INTO bayes.samples TABLE copied")
+        db.execute(f"ALTER TABLE lines OWNER TO {role}; ALTER TABLE regions OWNER TO {role}")
         assert sampled(analyst.connection) == PATHS[:1]
+        with pytest.raises(errors.WithCheckOptionViolation):
+            analyst.connection.execute(
+                "INSERT INTO bayes.samples SELECT root, 9, 0, relation, training, '{lines}',"
+                " own_columns, parent_columns, data FROM copied WHERE number = 1"
+            )
+        db.execute(f"ALTER TABLE orders OWNER TO {role}")
+        assert sampled(analyst.connection) == PATHS
     client.drop("orders")
     assert sampled(db) == PATHS[:1]
 
@@ -318,6 +339,48 @@ def test_a_malformed_sample_is_passed_over(db, dsn, shop):
         with pg_bayes.connect(dsn) as client, client.connection.transaction(force_rollback=True):
             client.connection.execute(f"UPDATE bayes.samples SET data = {states}")
             assert client.query(query)[0]["_source"] == "exact"
+
+
+def test_a_role_with_some_columns_gets_the_owners_answer_to_a_join(db, dsn, shop):
+    query = (
+        "SELECT count(*) FROM lines JOIN orders ON id = order_id WHERE region < 5 AND quantity > 9"
+    )
+    role = f"guest_{db.info.dbname}"
+    db.execute(f"""
+        CREATE ROLE {role} LOGIN; GRANT SELECT (order_id, quantity) ON lines TO {role};
+        GRANT SELECT (id, region) ON orders TO {role}""")
+    with pg_bayes.connect(make_conninfo(dsn, user=role)) as guest:
+        theirs = guest.connection
+        assert aqp(theirs, query, None, False) == aqp(db, query, None, False)
+        assert guest.query(query)[0]["_source"] == "model"
+        lines = guest.explain(query)
+        assert lines == [line for (line,) in db.execute("SELECT bn_explain(%s)", [query])]
+        assert "Bounds: from a stored sample" in lines
+        assert any(line.endswith(f"by {Way.LINK}") for line in lines)
+        assert theirs.execute("SELECT bayes.load_joins()::text").fetchall() == [("",)]
+        assert (links_of(theirs, "orders"), sampled(theirs)) == ([], [])
+        with pytest.raises(errors.InsufficientPrivilege):
+            aqp(theirs, query + " AND colour = 'red'", None, False)
+
+
+def test_the_server_trains_a_table_that_joins_another_owners(db, shop):
+    role = f"keeper_{db.info.dbname}"
+    db.execute(f"""
+        CREATE ROLE {role}; ALTER TABLE lines OWNER TO {role}; GRANT SELECT ON orders TO {role};
+        SET ROLE {role}; SELECT bn_schedule('lines', '0')""")
+    db.execute("CALL bn_retrain()")
+    assert db.execute("SELECT count(*), count(failure) FROM bn_runs").fetchone() == (2, 0)
+    assert db.execute("SELECT DISTINCT relation::text FROM bayes.tensors").fetchall() == [
+        ("lines",)
+    ]
+    db.execute("RESET ROLE")
+    assert (links_of(db, "orders"), sampled(db)) == ([], ["{orders}"])
+
+
+def test_a_dropped_column_takes_its_links_and_samples_along(db, shop):
+    db.execute("ALTER TABLE orders DROP colour")
+    assert not db.execute("TABLE bayes.stored_links").rowcount
+    assert db.execute("SELECT path::text FROM bayes.stored_samples").fetchall() == [("{lines}",)]
 
 
 def test_a_training_that_fails_midway_leaves_no_link_missing(db, client, shop):

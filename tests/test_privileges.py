@@ -91,9 +91,11 @@ REVOCATIONS = {
 }
 
 
-def test_a_reader_sees_the_model(reader):
-    for relation in STORED:
-        assert reader.execute(f"SELECT * FROM {relation}").fetchall()
+def test_a_reader_sees_that_there_is_a_model_and_its_owner_the_bytes(staff, reader):
+    seen = [name for name in STORED if reader.execute(f"SELECT * FROM {name}").fetchall()]
+    assert seen == ["bn_models", "bayes.models"]
+    staff.run("SET ROLE {owner}")
+    assert all(staff.db.execute(f"SELECT * FROM {name}").fetchall() for name in STORED)
 
 
 @pytest.mark.parametrize("grant", REVOCATIONS)

@@ -110,7 +110,7 @@ def test_one_failure_does_not_stop_the_rest(db, dsn, retrain):
     train(dsn, "t", columns=["a"])
     db.execute("SELECT bn_schedule('t'), bn_schedule('u'); ALTER TABLE t DROP a")
     retrain()
-    assert versions(db) == {"t": 1, "u": 1}
+    assert versions(db) == {"u": 1}
     assert "none of the chosen columns" in last_run(db)[4]
     assert last_run(db, "u") == ("train", "it has no model", 1, 1000, None)
     with pg_bayes.connect(dsn) as client:
@@ -184,7 +184,7 @@ def test_the_history_is_pruned_and_goes_with_its_table(tables, dsn):
     tables.execute("DROP TABLE t")
     assert tables.execute(counts).fetchall() == [(1,)]
     assert not tables.execute(
-        "SELECT FROM bayes.schedules UNION SELECT FROM bayes.previous"
+        "SELECT FROM bayes.schedules UNION SELECT FROM bayes.stored_previous"
     ).rowcount
 
 

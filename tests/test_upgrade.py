@@ -33,7 +33,9 @@ SETTINGS = """
 SELECT setconfig::text FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase
 WHERE datname = current_database()
 """
-MIGRATION = "CREATE TABLE bayes.more (n int); ALTER TABLE bayes.runs ALTER error TYPE numeric;"
+MIGRATION = (
+    "CREATE TABLE bayes.more (n int); ALTER TABLE bayes.stored_runs ALTER error TYPE numeric;"
+)
 
 
 @pytest.fixture

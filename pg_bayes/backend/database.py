@@ -35,6 +35,9 @@ class ServerDatabase:
         except plpy.SPIError as error:
             raise _translate(error) from None
 
+    def join_rows(self, sql: str, *parameters: str) -> list[tuple[Any, ...]]:
+        return self.rows(sql, *parameters)
+
     def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
         return map(self.rows, statements)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pg_bayes.backend import records as listed
 from pg_bayes.backend.database import ServerDatabase
+from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.query import explain as explaining
 from pg_bayes.query.language.statement import Statement
@@ -20,7 +21,28 @@ Sequel = tuple[str | None, str | None, str | None, str | None]
 
 _NOTHING: Sequel = None, None, None, None
 
-_db = ServerDatabase()
+
+class _AnsweringDatabase(ServerDatabase):
+    """Reads links and samples with the extension owner's rights, as training must not."""
+
+    def __init__(self) -> None:
+        self._statements = Memo(self.prepare)
+        self._wanted: list[tuple[str, tuple[str, ...]]] = []
+        self._found: list[list[tuple[Any, ...]]] = []
+
+    def join_rows(self, sql: str, *parameters: str) -> list[tuple[Any, ...]]:
+        self._wanted = [(sql, parameters)]
+        try:
+            self._statements["SELECT bayes.load_joins()"]()
+            return self._found.pop()
+        finally:
+            self._wanted, self._found = [], []
+
+    def deliver(self) -> None:
+        self._found = [self._statements[sql](*parameters) for sql, parameters in self._wanted]
+
+
+_db = _AnsweringDatabase()
 _sequel = _NOTHING
 _delivered: dict[tuple[int, str], dict[str, bytes] | None] = {}
 
@@ -40,6 +62,14 @@ def deliver(oid: int, training: str) -> None:
         _delivered[oid, training] = read_parts(_db, oid, training)
     except Error as error:
         listed.fail(error)  # or a cancel would lose its SQLSTATE
+
+
+def deliver_joins() -> None:
+    """Likewise, the rows that `join_rows` is waiting for."""
+    try:
+        _db.deliver()
+    except Error as error:
+        listed.fail(error)
 
 
 def estimate(

@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import psycopg
 
 from pg_bayes.client.connection import open_connection
 from pg_bayes.client.database import ClientDatabase
+from pg_bayes.client.remote import Remote
 from pg_bayes.client.sizes import parse_size
-from pg_bayes.errors import InvalidInput, SetupError
+from pg_bayes.errors import Error, Forbidden, InvalidInput, SetupError
 from pg_bayes.query.explain import explain
 from pg_bayes.query.language.statement import Statement
 from pg_bayes.query.session import Session
 from pg_bayes.store import models, programs
 from pg_bayes.store.catalog import describe_table
+from pg_bayes.store.database import literal
 from pg_bayes.store.runs import Run
 
 if TYPE_CHECKING:
@@ -26,11 +27,17 @@ if TYPE_CHECKING:
     from pg_bayes.learn.upkeep.job import Trained
     from pg_bayes.report.results import Report
 
+T = TypeVar("T")
+
+_MAY_LOAD = "SELECT bayes.may_load($1::pg_catalog.oid)"
 _EXACT = "SELECT r[1] FROM bayes.read_only($1) AS r"
 
 
 class Client:
-    """A connection that trains models, and answers from them in this process."""
+    """A connection that trains models, and answers from them in this process.
+
+    Once it meets a model that its role may not read, it asks the server, if that has the extension.
+    """
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
@@ -41,7 +48,8 @@ class Client:
                 "Run pg-bayes install, then CREATE EXTENSION pg_bayes."
                 " Without a superuser or PL/Python, run: pg-bayes install --client-only",
             )
-        self._session = Session(self._db, partial(models.read_parts, self._db))
+        self._session = Session(self._db, self._load)
+        self._remote: Remote | None = None
 
     @overload
     def train(  # type: ignore[overload-overlap]
@@ -144,9 +152,14 @@ class Client:
         self, sql: str, max_error: float | str | None = None, fallback: bool = True
     ) -> list[str]:
         """Those rows as JSON text, in which a numeric keeps all its digits."""
-        found = self._session.answer(sql, max_error, fallback)
+
+        def here() -> list[str] | Statement:
+            found = self._session.answer(sql, max_error, fallback)
+            return found if isinstance(found, Statement) else found.objects()
+
+        found = self._ask(here, lambda remote: remote.answer(sql, self._limit(max_error), fallback))
         if not isinstance(found, Statement):
-            return found.objects()
+            return found
         rows = self._db.rows(_EXACT, found.exact_json())
         return [row for (row,) in rows]
 
@@ -184,7 +197,7 @@ class Client:
 
     def explain(self, sql: str) -> list[str]:
         """How a query would be answered, as from bn_explain()."""
-        return explain(self._session, sql)
+        return self._ask(lambda: explain(self._session, sql), lambda remote: remote.explain(sql))
 
     def report(
         self,
@@ -253,8 +266,52 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _number(self, table: str, *call: Any) -> float | None:
-        found = self._session.estimate(self._oid(table), *call)
+    def _load(self, oid: int, training: str) -> dict[str, bytes] | None:
+        parts = models.read_parts(self._db, oid, training)
+        if parts is not None or self._db.rows(_MAY_LOAD, str(oid))[0][0]:
+            return parts
+        name = describe_table(self._db, oid).name
+        if remote := Remote.find(self._db):
+            self._remote = remote if remote.usable else None
+            hint = (
+                "This needs the model itself. Connect as the table's owner, or as a member of it."
+            )
+        else:
+            hint = (
+                f"Ask the table's owner to call bn_share({literal(name)}, ROLE) for your role. That"
+                " needs SELECT on every modelled column, and a retraining if one was altered."
+            )
+        raise Forbidden(f"permission denied to load the model of {name}", hint)
+
+    def _ask(self, here: Callable[[], T], there: Callable[[Remote], T]) -> T:
+        """Work in this process, unless `_load` finds, or has found, that only the server can."""
+        if not (remote := self._remote):
+            try:
+                found = here()
+                if not (remote := self._remote):
+                    return found
+            except Error:
+                if not (remote := self._remote):
+                    raise
+        return there(remote)
+
+    def _limit(self, max_error: float | str | None) -> float | None:
+        return None if max_error is None else self._session.limit(max_error)
+
+    def _number(
+        self,
+        table: str,
+        function: str,
+        expression: str | None,
+        condition: str | None,
+        max_error: float | str | None,
+        fallback: bool,
+    ) -> float | None:
+        call = self._oid(table), function, expression, condition
+        found = self._ask(
+            lambda: self._session.estimate(*call, max_error, fallback),
+            lambda remote: remote.number(*call, self._limit(max_error), fallback),
+        )
         if not isinstance(found, Statement):
             return found
         ((text,),) = self._db.rows(_EXACT, found.exact_number())

@@ -25,6 +25,9 @@ class ClientDatabase:
         cursor = self._execute(sql, parameters, prepare=False)
         return cursor.fetchall() if cursor.description is not None else []
 
+    def join_rows(self, sql: str, *parameters: str) -> list[tuple[Any, ...]]:
+        return self.rows(sql, *parameters)
+
     def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
         with ThreadPoolExecutor(1) as pool:
             waiting = None

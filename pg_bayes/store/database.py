@@ -17,6 +17,12 @@ class Database(Protocol):
         integers, float8, boolean, bytea and arrays of those.
         """
 
+    def join_rows(self, sql: str, *parameters: str) -> list[tuple[Any, ...]]:
+        """Like `rows`, for a constant statement of ours on the stored links or samples.
+
+        A backend that answers runs it with the extension's rights, so it must name no other table.
+        """
+
     def each(self, statements: Iterable[str]) -> Iterator[list[tuple[Any, ...]]]:
         """The rows of each statement. The next may run while the caller works on these."""
 

@@ -68,12 +68,12 @@ class Link(NamedTuple):
 
 
 def read_links(db: Database, oid: int) -> list[Link]:
-    """The links between a table's present model and others that this role may read.
+    """The links between a table's present model and others, as far as `db` may read them.
 
     A malformed one is passed over, or its writer could spoil every join of the other table.
     """
     links = []
-    for left, right, ours, theirs, rows, triples, views, counts in db.rows(_READ, str(oid)):
+    for left, right, ours, theirs, rows, triples, views, counts in db.join_rows(_READ, str(oid)):
         bridge = None if views is None else _bridge(views, counts)
         if (
             _all_of(str, ours)
@@ -119,7 +119,7 @@ def readable_model(db: Database, oid: int) -> list[tuple[str, list[str], int]]:
         " CASE WHEN options ->> 'max_size' ~ '^[0-9]{1,18}$' THEN (options ->> 'max_size')::int8"
         " ELSE 0 END - bytes - (SELECT coalesce(sum(octet_length(counts)), 0) FROM bayes.links"
         " WHERE left_table = relation) AS spare FROM bayes.models m"
-        " WHERE relation = $1::oid AND bayes.may_read(m)",
+        " WHERE relation = $1::oid AND bayes.may_load(relation)",
         str(oid),
     )
 

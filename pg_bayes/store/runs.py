@@ -11,7 +11,7 @@ from pg_bayes.store.database import Database
 
 _SCHEDULED = """
 SELECT relation::pg_catalog.int8 AS oid, relation::pg_catalog.text AS name, bayes.resting(relation)
-FROM bayes.schedules WHERE bayes.owns(relation) ORDER BY 2
+FROM bayes.schedules s WHERE bayes.owns(relation) AND bayes.is_set(s) ORDER BY 2
 """
 _LOCK = "(bayes.lock_key(), $1::pg_catalog.oid::pg_catalog.int4)"
 

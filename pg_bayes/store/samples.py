@@ -51,15 +51,15 @@ class Drawn(NamedTuple):
 
 
 def read_parts(db: Database, root: int) -> dict[Part, int]:
-    """The parts of a table's sample that this role may read, with their numbers."""
-    return {_part(*row): number for number, *row in db.rows(_PARTS, str(root))}
+    """The parts of a table's sample that `db` may read, with their numbers."""
+    return {_part(*row): number for number, *row in db.join_rows(_PARTS, str(root))}
 
 
 def read_drawn(
     db: Database, root: int, wanted: Sequence[tuple[Part, int, Network]]
 ) -> tuple[Design, list[Drawn]] | None:
     """The root and some later parts, unless one has gone or is unsound: an owner may store any."""
-    rows = db.rows(_DATA, str(root), array(str(number) for _, number, _ in wanted))
+    rows = db.join_rows(_DATA, str(root), array(str(number) for _, number, _ in wanted))
     stored = {(_part(*row), number): Reader(data) for number, *row, data in rows}
     found: dict[int | None, Drawn] = {}
     try:

@@ -8,6 +8,13 @@ if "pg_bayes" in GD:
     GD["pg_bayes"].deliver(relation, training)
 $python$;
 
+-- Likewise the links or the sample that the backend is waiting for. The caller chooses nothing.
+CREATE OR REPLACE FUNCTION bayes.load_joins() RETURNS void
+LANGUAGE plpython3u STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $python$
+if "pg_bayes" in GD:
+    GD["pg_bayes"].deliver_joins()
+$python$;
+
 CREATE OR REPLACE FUNCTION bayes.estimate(
     relation oid, function text, expression text, filter text, max_error float8, fallback boolean
 ) RETURNS float8 LANGUAGE plpython3u STABLE AS $python$
