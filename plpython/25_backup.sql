@@ -11,27 +11,19 @@ BEGIN ATOMIC
             FROM bayes.members(m.relation), jsonb_extract_path(m.footprint, 'members', member::text) AS was
             WHERE was IS NOT NULL
         )),
-        'tensors', (
-            SELECT jsonb_object_agg(name, encode(data, 'base64'))
-            FROM bayes.tensors t WHERE t.relation = m.relation
-        )
+        'tensors', bayes.dumped_tensors(m.relation)
     ) AS item
     FROM bayes.models m, bayes.changes(m) c
-    WHERE bayes.may_read(m) AND NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
+    WHERE bayes.may_load(m.relation) AND NOT c.rewritten AND m.columns <@ bayes.intact_columns(m)
     UNION ALL
-    SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', (
-        SELECT jsonb_object_agg(name, encode(data, 'base64'))
-        FROM bayes.program_tensors t WHERE t.program = p.name
-    ))
+    SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', bayes.dumped_program(p.name))
     FROM bayes.programs p WHERE bayes.may_run(p)
     UNION ALL
     -- After the models, which a link needs. Joins come only with a model that this role reads.
     SELECT 'join', to_jsonb(j) FROM bayes.joins j
     WHERE EXISTS (SELECT FROM bayes.models m WHERE m.relation IN (j.left_table, j.right_table))
     UNION ALL
-    SELECT 'link', to_jsonb(l) FROM bayes.links l
-    UNION ALL
-    (SELECT 'sample', to_jsonb(s) FROM bayes.samples s ORDER BY s.root, s.number)
+    SELECT kind, item FROM bayes.dumped_joins()
     UNION ALL
     SELECT 'schedule', to_jsonb(s) || jsonb_build_object('options', bayes.options(s.relation))
     FROM bayes.schedules s WHERE bayes.may_count(s.relation) AND NOT bayes.vacated(s.relation);

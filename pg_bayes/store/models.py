@@ -121,7 +121,7 @@ def read_parts(db: Database, oid: int, training: str) -> dict[str, bytes] | None
         "SELECT t.name, t.data FROM bayes.models m"
         " LEFT JOIN bayes.tensors t ON t.relation OPERATOR(pg_catalog.=) m.relation"
         " WHERE m.relation OPERATOR(pg_catalog.=) $1::pg_catalog.oid"
-        " AND m.training OPERATOR(pg_catalog.=) $2::pg_catalog.uuid AND bayes.may_read(m)",
+        " AND m.training OPERATOR(pg_catalog.=) $2::pg_catalog.uuid AND bayes.may_load(m.relation)",
         str(oid),
         training,
     )
