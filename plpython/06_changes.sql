@@ -101,7 +101,7 @@ BEGIN
         FROM jsonb_array_elements(before -> 'ranges') AS own,
             int8range((own ->> 'low')::bigint, (own ->> 'high')::bigint) AS run;
         IF census IS NULL AND was ? 'first' AND NOT isempty(pages) THEN
-            census := (SELECT data || '' FROM bayes.tensors t WHERE t.relation = relation AND name = 'census');
+            census := (SELECT data || '' FROM bayes.stored_tensors t WHERE t.relation = relation AND name = 'census');
         END IF;
         members := members || jsonb_build_object(
             'member', holder.member::text, 'file', holder.file, 'pages', extent, 'marks', map.marks,

@@ -27,28 +27,20 @@ BEGIN ATOMIC
             END)
             FROM bayes.members(m.relation)
         )),
-        'tensors', (
-            SELECT jsonb_object_agg(name, encode(data, 'base64'))
-            FROM bayes.tensors t WHERE t.relation = m.relation
-        )
+        'tensors', bayes.dumped_tensors(m.relation)
     ) AS item
     FROM bayes.models m, bayes.changes(m.relation, NULL, NULL) AS c
-    WHERE bayes.may_read(m) AND m.columns <@ bayes.intact_columns(m)
+    WHERE bayes.may_load(m.relation) AND m.columns <@ bayes.intact_columns(m)
         AND c -> 'rewritten' = 'false' AND coalesce(c ->> 'doubt', '') NOT IN ('untraced', 'barred')
     UNION ALL
-    SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', (
-        SELECT jsonb_object_agg(name, encode(data, 'base64'))
-        FROM bayes.program_tensors t WHERE t.program = p.name
-    ))
+    SELECT 'program', to_jsonb(p) || jsonb_build_object('tensors', bayes.dumped_program(p.name))
     FROM bayes.programs p WHERE bayes.may_run(p)
     UNION ALL
     -- After the models, which a link needs. Joins come only with a model that this role reads.
     SELECT 'join', to_jsonb(j) FROM bayes.joins j
     WHERE EXISTS (SELECT FROM bayes.models m WHERE m.relation IN (j.left_table, j.right_table))
     UNION ALL
-    SELECT 'link', to_jsonb(l) FROM bayes.links l
-    UNION ALL
-    (SELECT 'sample', to_jsonb(s) FROM bayes.samples s ORDER BY s.root, s.number)
+    SELECT kind, item FROM bayes.dumped_joins()
     UNION ALL
     SELECT 'schedule', to_jsonb(s) || jsonb_build_object('options', bayes.options(s.relation))
     FROM bayes.schedules s WHERE bayes.may_count(s.relation) AND NOT bayes.vacated(s.relation);

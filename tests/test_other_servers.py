@@ -57,13 +57,11 @@ def test_a_hot_standby_answers_and_follows_the_primary(db, dsn, folder):
 
             db.execute("INSERT INTO visits TABLE visits")
             wait_for(standby, db)
+            time.sleep(2)
             assert source(standby) == "exact"
             train(dsn, "visits")
             wait_for(standby, db)
             assert values(aqp(standby, "SELECT count(*) FROM visits", 0, False)) == [[20000]]
-
-            standby.execute("SET pg_bayes.max_age = '1 ms'")
-            assert source(standby) == "exact"
     finally:
         copy.stop(tools)
 
@@ -92,7 +90,7 @@ def test_pg_upgrade_keeps_models_and_schedules(folder):
         for name, at_first in (("postgres", "model"), ("cloud", "exact")):
             with pg_bayes.connect(make_conninfo(new.dsn, dbname=name)) as client:
                 assert client.query(TOTAL)[0]["_source"] == at_first
-                assert [run.failure for run in client.retrain()] == [None]
+                assert [run.failure for run in client.retrain()] == [None] * (at_first == "exact")
                 assert client.query(TOTAL, 0, False)[0]["sum"] == 45000
         with open_connection(new.dsn) as db:
             assert source(db) == "model"

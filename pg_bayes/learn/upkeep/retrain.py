@@ -66,6 +66,8 @@ def _draft(db: Database, table: Table, run: Run, progress: Progress) -> job.Draf
 
 def _require_no_worse(db: Database, table: Table, draft: job.Draft) -> None:
     """Keep a model that still describes most of its table, in place of a far worse one."""
+    if db.rows("SELECT bayes.predates_samples($1::pg_catalog.oid)", str(table.oid))[0][0]:
+        return  # its network had all of the bytes, so the two errors do not compare
     error = draft.network.notes.get("error", 0.0)
     for old in models.list_models(db, table.oid):
         if old.error is not None and error > old.error + old.changed + _WORSE_ERROR:
