@@ -15,7 +15,7 @@ import pg_bayes
 from benchmarks import scale
 from benchmarks.bench import Bench, fetch, timed
 from pg_bayes.cli.tables import print_table
-from pg_bayes.client.downloads import programs_folder
+from pg_bayes.client.downloads import fetch_postgresql
 
 _ROWS = 3_000_000
 _TABLES = ("websites", "users", "sessions", "events")
@@ -67,7 +67,7 @@ def run(bench: Bench) -> None:
 
 def _load(bench: Bench) -> None:
     script = bench.shared / "workloads" / "events-data.sql"
-    command = [programs_folder() / "psql", "-q", bench.dsn, "-v", f"rows={_ROWS}", "-f", script]
+    command = [fetch_postgresql() / "psql", "-q", bench.dsn, "-v", f"rows={_ROWS}", "-f", script]
     subprocess.run(command, check=True, capture_output=True)
     with bench.connect() as db:
         db.execute("DELETE FROM events WHERE hashtid(ctid) % 100 = 0 AND ctid < '(15000,0)'")
@@ -111,7 +111,13 @@ def _checking(bench: Bench, table: str, queries: list[str]) -> list[str]:
             beside = _times(db, queries)
         changes = json.loads(fetch(db, "SELECT bayes.changes(%s, NULL, NULL)::text", [table])[0][0])
         db.execute(f"DELETE FROM {table} WHERE {changes['is_new']}".encode())
-    figures = median(alone), median(beside), median(beside) - median(alone), mean(alone), mean(beside)
+    figures = (
+        median(alone),
+        median(beside),
+        median(beside) - median(alone),
+        mean(alone),
+        mean(beside),
+    )
     return [table, *(f"{time * 1e3:.2f} ms" for time in figures), f"{changes['added']:,}"]
 
 

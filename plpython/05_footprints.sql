@@ -104,6 +104,10 @@ RETURN pg_relation_size(member) / current_setting('block_size')::int;
 CREATE OR REPLACE FUNCTION bayes.visibility_map(member oid, OUT marks text[], OUT bits bytea)
 LANGUAGE plpgsql STABLE AS 'BEGIN END';
 
+-- Likewise the headers of a page's rows: who wrote each, and whether it is surely there, or surely never was.
+CREATE OR REPLACE FUNCTION bayes.row_headers(member oid, page bigint)
+RETURNS TABLE (xmin xid, there boolean, aborted boolean) LANGUAGE plpgsql STABLE AS 'BEGIN END';
+
 -- Of so many pages, those that a map does not show to be as they were when it had the marks `before`.
 CREATE OR REPLACE FUNCTION bayes.unvouched(pages bigint, marks text[], bits bytea, before text[])
 RETURNS int8multirange LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp

@@ -39,13 +39,40 @@ BEGIN
 END
 $$;
 
+-- For a role that may not count some ranges, the most that can have gone from them and come to them.
+CREATE OR REPLACE FUNCTION bayes.worst_changes(member oid, ranges jsonb, is_new text) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    changed jsonb;
+BEGIN
+    EXECUTE format(
+        $query$
+        SELECT jsonb_agg(jsonb_build_object(
+            'low', low, 'high', high, 'hash', 0, 'places', NULL,
+            'gone', weight * (expected - old), 'added', weight * new
+        ))
+        FROM jsonb_to_recordset($1) AS r (low bigint, high bigint, expected bigint, weight bigint), LATERAL (
+            SELECT count(*) FILTER (WHERE there AND NOT (%1$s)) AS old,
+                count(*) FILTER (WHERE NOT aborted AND %1$s) AS new
+            FROM generate_series(low, least(high, $3) - 1) AS page, bayes.row_headers($2, page)
+        ) AS counted
+        WHERE new > 0 OR old <> expected
+        $query$,
+        is_new
+    ) INTO changed USING ranges, member, bayes.pages(member);
+    RETURN coalesce(changed, '[]');
+END
+$$;
+
 -- Whether this transaction may have written to a foreign table, which leaves no other trace here.
 CREATE OR REPLACE FUNCTION bayes.is_writing(member oid) RETURNS boolean LANGUAGE sql
 RETURN EXISTS (SELECT FROM pg_locks WHERE relation = member AND pid = pg_backend_pid() AND mode = 'RowExclusiveLock');
 
 -- What bayes.changes() has to count, and what `since` still tells of the rest. The map and the census
 -- need other rights than the caller's. No table is queried with those, as planning can run its owner's code.
-CREATE OR REPLACE FUNCTION bayes.suspects(relation regclass, since jsonb, most integer) RETURNS jsonb
+-- For a `barred` caller this goes by the rows' headers, which is slow, and so only for some pages.
+CREATE OR REPLACE FUNCTION bayes.suspects(relation regclass, since jsonb, most integer, barred boolean)
+RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 #variable_conflict use_variable
@@ -63,8 +90,11 @@ DECLARE
     extent bigint;
     pages int8multirange;
     standing jsonb;
+    suspects jsonb;
+    affordable bigint := 4096;
 BEGIN
-    since := CASE WHEN since ->> 'training' = model.training::text THEN since -> 'members' END;
+    since := CASE WHEN since @> jsonb_build_object('training', model.training, 'barred', barred)
+        THEN since -> 'members' END;
     since := (SELECT jsonb_object_agg(own ->> 'member', own) FROM jsonb_array_elements(since) AS own);
     FOR holder IN
         SELECT member, remote, bayes.file(member)::text AS file, count(*) OVER () AS count FROM bayes.members(relation)
@@ -103,22 +133,32 @@ BEGIN
         IF census IS NULL AND was ? 'first' AND NOT isempty(pages) THEN
             census := (SELECT data || '' FROM bayes.stored_tensors t WHERE t.relation = relation AND name = 'census');
         END IF;
+        suspects := CASE WHEN NOT isempty(pages) THEN bayes.ranges(
+            pages, was, census, CASE WHEN most IS NOT NULL THEN greatest(most / holder.count, 16)::integer END
+        ) END;
+        IF barred AND suspects IS NOT NULL AND map.marks IS NOT NULL THEN
+            affordable := affordable - (SELECT sum(high - low) FROM jsonb_to_recordset(suspects) AS r (low bigint, high bigint));
+            IF affordable >= 0 THEN
+                standing := coalesce(standing, '[]') || bayes.worst_changes(
+                    holder.member, suspects, CASE WHEN was IS NULL THEN 'true' ELSE bayes.is_new(model.footprint) END
+                );
+                suspects := NULL;
+            END IF;
+        END IF;
         members := members || jsonb_build_object(
             'member', holder.member::text, 'file', holder.file, 'pages', extent, 'marks', map.marks,
             'fresh', was IS NULL, 'restored', NOT was ? 'file', 'checksum', was -> 'checksum',
             'ranges', coalesce(standing, '[]'),
-            'suspects', CASE WHEN NOT isempty(pages) THEN bayes.ranges(
-                pages, was, census, CASE WHEN most IS NOT NULL THEN greatest(most / holder.count, 16)::integer END
-            ) END
+            'suspects', suspects
         );
     END LOOP;
     RETURN jsonb_build_object(
-        'training', model.training, 'rows', model.rows, 'members', members,
+        'training', model.training, 'rows', model.rows, 'barred', barred, 'members', members,
         -- A row's age tells of 2^31 transactions at most.
         'doubt', CASE WHEN pg_snapshot_xmax(pg_current_snapshot())::text::numeric
             - (model.footprint ->> 'horizon')::numeric BETWEEN 0 AND 2e9 AND trained <> '{}' OR model.rows = 0
             THEN doubt ELSE 'untraced' END,
-        'is_new', bayes.is_new(model.footprint),
+        'is_new', bayes.is_new(model.footprint), 'restored', model.footprint ? 'restored',
         'row_hash', CASE WHEN model.footprint ? 'restored' THEN bayes.row_hash(model) END,
         'unread', coalesce(model.footprint -> 'added', '0'),
         'lost', (SELECT coalesce(jsonb_object_agg(key, value -> 'rows'), '{}') FROM jsonb_each(trained - kept))
@@ -172,7 +212,8 @@ $$;
 CREATE OR REPLACE FUNCTION bayes.changes(relation regclass, since jsonb, most integer) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    changes jsonb := bayes.suspects(relation, since, most);
+    barred boolean := bayes.member_source(relation, relation) IS NULL;
+    changes jsonb := bayes.suspects(relation, since, most, barred);
     elsewhere boolean := bayes.keeper(relation) IS NOT NULL;
     doubt text := changes ->> 'doubt';
     members jsonb[] := '{}';
@@ -188,7 +229,7 @@ BEGIN
         doubt := 'remote';
     END IF;
     FOR member IN SELECT jsonb_array_elements(changes -> 'members') WHERE NOT elsewhere LOOP
-        source := bayes.member_source(relation, (member ->> 'member')::oid);
+        source := CASE WHEN NOT barred THEN bayes.member_source(relation, (member ->> 'member')::oid) END;
         is_new := CASE WHEN member -> 'fresh' = 'true' THEN 'true' ELSE changes ->> 'is_new' END;
         IF member -> 'suspects' = 'null' THEN
             NULL;

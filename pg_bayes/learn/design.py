@@ -1,6 +1,6 @@
 """Choose which rows a sample should favour, and the rate at which it fits its bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -41,6 +41,18 @@ def choose_doublings(
         if sum(totals[n] @ (2.0**own - 1) / totals[n].sum() for n, own in doublings.items()) <= 1:
             return dict(doublings)
         unusual *= 2
+
+
+def extended(
+    design: Design, wanted: Mapping[int, Codes], sizes: Sequence[int], moved: Sequence[Codes]
+) -> Design:
+    """Old states keep the chances that old rows were drawn with. New ones get those `wanted`."""
+    doublings = dict[int, Codes]()
+    for number, (size, old) in enumerate(zip(sizes, moved, strict=True)):
+        own = wanted.get(number, np.zeros(size, np.uint8))
+        own[old] = design.doublings.get(number, 0)
+        doublings |= {number: own} if own.any() else {}
+    return Design(design.rate, doublings)
 
 
 def rate_for(rows: float, design: Design, totals: Sequence[Values]) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values, add_up
+from pg_bayes.engine.factors import Codes, Values, add_up, representatives
 from pg_bayes.learn.histogram import Histogram
 from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
 from pg_bayes.model.column import NUMBERS, ORDERED, Column, Spans, fingerprint
@@ -204,3 +204,9 @@ def _by_fingerprint(counted: list[tuple[str, int]], limit: int) -> tuple[Values,
 
 def census_for(transfer: Transfer, memory: int) -> Census:
     return (OrderedCensus if transfer.kind in ORDERED else TextCensus)(transfer, memory)
+
+
+def moved_bins(old: Column, new: Column, moved: Codes, level: int) -> Codes:
+    """What each bin of a level has become, given what each state has."""
+    examples = representatives(old.coarsen(old.finest, level), old.bins(level))
+    return new.coarsen(new.finest, level)[moved[examples]]

@@ -72,6 +72,8 @@ class Changes:
     )  # rows that went with a member, by its OID
     rewritten: bool = False  # if so, all of the model's rows went with their members
     doubt: Doubt | None = None
+    barred: bool = False  # if so, the role may not count the rows, and these are the most
+    restored: bool = False  # if so, its rows no longer lie where the model read them
     is_new: str = "false"  # SQL for a row of the members that the model knows
     snapshot: str | None = None  # that this was read in, unless its transaction had written
     text: str | None = None  # all of this, for the next reading to go on from
@@ -122,6 +124,8 @@ def read_changes(
         found["lost"],
         found["rewritten"],
         doubt,
+        found["barred"],
+        bool(found["restored"]),
         found["is_new"],
         found["snapshot"],
         None if most or doubt in (Doubt.BARRED, Doubt.UNTRACED) else text,

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes
 from pg_bayes.errors import DamagedModel
@@ -17,6 +18,10 @@ from pg_bayes.store.database import Database, array
 MAX_ROWS = 2**20  # of a part, and of its matches
 MAX_PARTS = 16
 
+# A row's member and ctid, as PostgreSQL sends them.
+PLACE = np.dtype([("member", ">u4"), ("page", ">u4"), ("line", ">u2")])
+
+Places = NDArray[np.void]
 Pairs = frozenset[tuple[str, str]]  # a part's own columns, each with the one that it equals
 
 _PARTS = f"""
@@ -48,6 +53,7 @@ class Drawn(NamedTuple):
     matches: Codes  # how many, for each row of the parent
     matched: Codes  # those rows, parent after parent, numbered as they first appear
     most: int  # that any row of the parent's whole table matches
+    places: Places | None = None  # of the root's rows, in order, by which a refresh knows them
 
 
 def read_parts(db: Database, root: int) -> dict[Part, int]:
@@ -55,8 +61,18 @@ def read_parts(db: Database, root: int) -> dict[Part, int]:
     return {_part(*row): number for number, *row in db.join_rows(_PARTS, str(root))}
 
 
+def roots_with(db: Database, oid: int) -> list[int]:
+    """The tables whose samples have a part of this one. The search_path must be pg_catalog."""
+    rows = db.rows(
+        "SELECT DISTINCT root::int8 FROM bayes.samples"
+        " WHERE relation = $1::oid AND bayes.owns(root)",
+        str(oid),
+    )
+    return [root for (root,) in rows]
+
+
 def read_drawn(
-    db: Database, root: int, wanted: Sequence[tuple[Part, int, Network]]
+    db: Database, root: int, wanted: Sequence[tuple[Part, int, Network]], placed: bool = False
 ) -> tuple[Design, list[Drawn]] | None:
     """The root and some later parts, unless one has gone or is unsound: an owner may store any."""
     rows = db.join_rows(_DATA, str(root), array(str(number) for _, number, _ in wanted))
@@ -68,6 +84,10 @@ def read_drawn(
             if not found:
                 design = Design.read(source, len(network.names), partial(_size, network))
             found[number] = _unpack(source, network, found[part.parent].rows if found else 0)
+            if placed and part.parent is None:
+                found[number] = found[number]._replace(
+                    places=_unpack_places(source, found[number].rows)
+                )
     except DamagedModel:
         return None
     return design, [found[number] for _, number, _ in wanted]
@@ -85,6 +105,11 @@ def pack(drawn: Drawn, design: Design | None) -> bytes:
     out.integers(np.where(drawn.matched > seen, 0, drawn.matched + 1))
     for states in drawn.states:
         out.integers(states)
+    if drawn.places is not None:
+        members, pages, lines = (drawn.places[name].astype(np.intp) for name in PLACE.names or ())
+        out.integers(np.diff(members, prepend=0))
+        out.integers(np.diff(pages, prepend=0) % 2**32)
+        out.integers(lines)
     return bytes(out.data)
 
 
@@ -127,3 +152,11 @@ def _unpack(source: Reader, network: Network, parents: int) -> Drawn:
     sizes = [column.size for column in network.columns]
     states = [narrow(source.integers(rows, max(size - 1, 0)), size + 1) for size in sizes]
     return Drawn(rows, states, matches, matched, most)
+
+
+def _unpack_places(source: Reader, rows: int) -> Places:
+    places = np.zeros(rows, PLACE)
+    for name in ("member", "page"):
+        places[name] = source.integers(rows, 2**32).cumsum(dtype=np.int64) % 2**32
+    places["line"] = source.integers(rows, 2**16 - 1)
+    return places

@@ -53,14 +53,14 @@ def measure_link(db: Database, join: Join) -> tuple[Link, tuple[str, str]] | Non
     return link, (left.training, right.training)
 
 
-def _condition(left: Side, right: Side) -> str:
+def equal_keys(left: Side, right: Side) -> str:
     pairs = zip(map(identifier, left.keys), map(identifier, right.keys), strict=True)
     return " AND ".join(f"l.{ours} = r.{theirs}" for ours, theirs in pairs)
 
 
 def _key_counts(side: Side) -> str:
     keys = ", ".join(map(identifier, side.keys))
-    return f"(SELECT count(*), {keys} FROM {side.table.sql} GROUP BY {keys})"
+    return f"(SELECT count(*), {keys} FROM {side.rows()} AS own GROUP BY {keys})"
 
 
 def _size(db: Database, left: Side, right: Side) -> tuple[float, ...]:
@@ -99,7 +99,7 @@ def _sample(
     (gathered,) = db.rows(
         f"SELECT {', '.join(f'{reader.select()} AS {reader.name}' for reader in readers)} FROM ("
         f"SELECT {', '.join(f'{reader.source} AS {reader.name}' for reader in readers)}"
-        f" FROM {ours} JOIN {theirs} ON {_condition(left, right)} OFFSET 0"
+        f" FROM {ours} JOIN {theirs} ON {equal_keys(left, right)} OFFSET 0"
         f") AS joined WHERE random() < {rate / (rates[0] * rates[1])}"
     )
     if gathered[0] is None:

@@ -1,28 +1,23 @@
 """Draw a table's rows with all those that they join, to vouch for answers about joins."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, runs
 from pg_bayes.engine.memo import Memo
-from pg_bayes.learn.design import choose_doublings, fit_rate, rate_for, survivors
+from pg_bayes.learn.design import choose_doublings, rate_for
+from pg_bayes.learn.joins.drawing import Step, fitted, read_sample
 from pg_bayes.learn.joins.known import known_joins
-from pg_bayes.learn.joins.sides import Reader, Side, find_side
+from pg_bayes.learn.joins.sides import Side, find_side
 from pg_bayes.model.design import Design
-from pg_bayes.model.network import View
 from pg_bayes.store.catalog import describe_table
-from pg_bayes.store.database import Database, array, identifier, literal
+from pg_bayes.store.database import Database, array, identifier
 from pg_bayes.store.links import read_links
 from pg_bayes.store.samples import (
     MAX_PARTS,
-    MAX_ROWS,
-    Drawn,
     Pairs,
     Part,
-    pack,
     read_parts,
 )
 
@@ -31,6 +26,17 @@ _MAX_FANOUT = 32  # on average; with more, too few of the root's rows would fit
 _MAX_COLUMNS = 1500  # of all parts, as a query has at most 1,664
 _FIRST_ROWS = 100_000
 _SEED = 0.7310585786  # unlike any that generated data may have had
+
+# An index of a table with children does not cover them, unless they are partitions.
+_HAS_UNIQUE_INDEX = """
+SELECT FROM pg_index JOIN pg_class c ON c.oid = indrelid
+WHERE indrelid = $1::oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+  AND (relkind = 'p' OR NOT relhassubclass) AND NOT EXISTS (
+    SELECT FROM unnest(indkey::int2[], indcollation::oid[]) AS k (number, collation_oid)
+    JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+    WHERE attname <> ALL ($2::name[]) OR attcollation <> collation_oid
+  )
+"""
 
 
 class _Step(NamedTuple):
@@ -62,6 +68,7 @@ class Sampler:
 
     def draw(self, root: int) -> list[tuple[Part, str, bytes]]:
         """A sample, unless none is needed or one of its tables is to be trained `later`."""
+        self._sides.clear()  # their changes are those of an earlier snapshot
         steps = self._steps(root)
         if len(steps) < 2 or all(step.side.network.exact for step in steps):
             return []
@@ -72,23 +79,16 @@ class Sampler:
         design = Design(1.0, choose_doublings(side.network.columns, totals, rare=False))
         wanted = min(_ROWS, max(side.spare, 0) // 2) / (1 + sum(step.fanout for step in steps))
         design = design._replace(rate=rate_for(wanted, design, totals))
-        drawn, parents = self._read(steps, design), [step.part.parent for step in steps]
-        boosts = design.boosts(drawn[0].states.__getitem__, drawn[0].rows)
-        luck = np.random.default_rng(0).random(drawn[0].rows)
-
-        def encode(rate: float) -> tuple[float, list[bytes]]:
-            own = design._replace(rate=rate)
-            parts = _reachable(
-                drawn, parents, (luck < survivors(design, rate, boosts)).nonzero()[0]
+        reading = [
+            Step(
+                step.part,
+                step.side,
+                most_matches(self._db, step.part, step.side) if step.fanout else 1,
             )
-            data = [pack(part, None if n else own) for n, part in enumerate(parts)]
-            most = max(max(part.rows, len(part.matched)) for part in parts)
-            return max(sum(map(len, data)) / max(side.spare, 1), most / MAX_ROWS), data
-
-        data = fit_rate(design.rate, encode) or []
-        return [
-            (step.part, step.side.training, own) for step, own in zip(steps, data, strict=False)
+            for step in steps
         ]
+        drawn = read_sample(self._db, reading, design, side.rows(), _SEED)
+        return fitted(reading, design, drawn, np.arange(drawn[0].rows))
 
     def _side(self, oid: int) -> Side | None:
         side = find_side(self._db, oid, ())
@@ -107,6 +107,8 @@ class Sampler:
 
     def _is_unique(self, key: tuple[int, frozenset[str]]) -> bool:
         table = describe_table(self._db, key[0])
+        if self._db.rows(_HAS_UNIQUE_INDEX, str(table.oid), array(key[1])):
+            return True
         names = ", ".join(map(identifier, sorted(key[1])))
         known = f"SELECT {names} FROM {table.sql} WHERE ({names}) IS NOT NULL"
         return not any(
@@ -159,89 +161,10 @@ class Sampler:
                     return max(link.rows, 1) / max(side.network.rows, 1)
         return np.inf
 
-    def _most(self, step: _Step) -> int:
-        if not step.fanout:
-            return 1
-        names = ", ".join(identifier(own) for own, _ in sorted(step.part.pairs))
-        keys = f"FROM {step.side.table.sql} WHERE ({names}) IS NOT NULL GROUP BY {names}"
-        return self._db.rows(f"SELECT max(count) FROM (SELECT count(*) {keys}) AS k")[0][0] or 0
 
-    def _read(self, steps: list[_Step], design: Design) -> list[Drawn]:
-        """In one statement: each part's rows, and which of its parent's they match."""
-        tables, outputs, readers = [], [], []
-        for number, (part, side, *_) in enumerate(steps):
-            views = [View(n, column.finest) for n, column in enumerate(side.network.columns)]
-            readers.append(own := [Reader(side, view, f"t{number}_") for view in views])
-            test = f"random() < {_chance(design, side, own)}" if part.parent is None else ""
-            if part.parent is not None:
-                ours = {name: own[n] for n, name in enumerate(side.network.names)}
-                above = dict(
-                    zip(steps[part.parent].side.network.names, readers[part.parent], strict=True)
-                )
-                pairs = [(ours[a], above[b].name) for a, b in sorted(part.pairs)]
-                equal = " AND ".join(f"{reader.source} = {name}" for reader, name in pairs)
-                test = f"EXISTS (SELECT FROM s{part.parent} WHERE {equal})"
-                equal = " AND ".join(f"{reader.name} = {name}" for reader, name in pairs)
-                numbers = f"int4send(s{part.parent}.n::int4) || int4send(s{number}.n::int4)"
-                outputs.append(
-                    f"(SELECT string_agg({numbers}, '') AS m{number}"
-                    f" FROM s{part.parent} JOIN s{number} ON {equal}) AS m{number}"
-                )
-            columns = "".join(f", {reader.source} AS {reader.name}" for reader in own)
-            tables.append(
-                f"s{number} AS MATERIALIZED (SELECT row_number() OVER () - 1 AS n{columns}"
-                f" FROM {side.table.sql} AS t{number}_ WHERE {test})"
-            )
-            columns = "".join(f", {reader.select()} AS {reader.name}" for reader in own)
-            outputs.append(f"(SELECT count(*) AS n{number}{columns} FROM s{number}) AS r{number}")
-        self._db.rows(f"SELECT FROM setseed({_SEED})")
-        gathered = iter(
-            self._db.rows(f"WITH {', '.join(tables)} SELECT * FROM {', '.join(outputs)}")[0]
-        )
-        parts: list[Drawn] = []
-        for step, own in zip(steps, readers, strict=True):
-            data = (next(gathered) or b"") if parts else b""
-            matches = np.frombuffer(data, ">i4").astype(np.intp).reshape(-1, 2)
-            owners, matched = matches[np.lexsort(matches.T[::-1])].T
-            rows, parents = next(gathered), parts[step.part.parent or 0].rows if parts else 0
-            states = [
-                r.codes(v) if rows else matched
-                for r, v in zip(own, islice(gathered, len(own)), strict=True)
-            ]
-            parts.append(
-                Drawn(rows, states, np.bincount(owners, None, parents), matched, self._most(step))
-            )
-        return parts
-
-
-def _chance(design: Design, side: Side, readers: list[Reader]) -> str:
-    """SQL for a row's chance to be drawn. Only ordered values have doublings here."""
-    boosts = ["1"]
-    for number, doublings in design.doublings.items():
-        values, kind = side.network.columns[number].values, readers[number].type
-        firsts = np.flatnonzero(np.diff(doublings[: len(values)].astype(np.intp), prepend=-1))
-        bounds = f"{literal(array(values[state] for state in firsts[1:]))}::{kind}[]"
-        powers = ", ".join(str(2.0 ** int(doublings[state])) for state in firsts)
-        boosts.append(
-            f"(ARRAY[{powers}])[1 + width_bucket({readers[number].source}::{kind}, {bounds})]"
-        )
-    return f"{design.rate!r}::float8 * greatest({', '.join(boosts)})::float8"
-
-
-def _reachable(parts: list[Drawn], parents: list[int | None], roots: Codes) -> list[Drawn]:
-    """Only some of the root's rows, and those that they lead to."""
-    kept, found = [roots], [parts[0]]
-    for part, parent in zip(parts[1:], parents[1:], strict=True):
-        owners, starts = kept[parent or 0], part.matches.cumsum() - part.matches
-        matched = part.matched.take(runs(starts.take(owners), part.matches.take(owners)))
-        rows, firsts, numbers = np.unique(matched, return_index=True, return_inverse=True)
-        kept.append(rows.take(firsts.argsort()))
-        found.append(
-            part._replace(
-                matches=part.matches.take(owners), matched=firsts.argsort().argsort().take(numbers)
-            )
-        )
-    return [
-        part._replace(rows=len(rows), states=[states.take(rows) for states in part.states])
-        for part, rows in zip(found, kept, strict=True)
-    ]
+def most_matches(db: Database, part: Part, side: Side, among: str | None = None) -> int:
+    """The most rows of a part's table that share its key: any key, or one `among` some rows."""
+    names = ", ".join(identifier(own) for own, _ in sorted(part.pairs))
+    known = f"IN (SELECT {names} FROM {among} AS a)" if among else "IS NOT NULL"
+    keys = f"FROM {side.table.sql} WHERE ({names}) {known} GROUP BY {names}"
+    return db.rows(f"SELECT max(count) FROM (SELECT count(*) {keys}) AS k")[0][0] or 0

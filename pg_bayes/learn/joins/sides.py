@@ -1,6 +1,7 @@
 """A table of a join with its stored model, and its columns read as that model's bins."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from pg_bayes.model.inference import Inference
 from pg_bayes.model.network import Network, View
 from pg_bayes.store import links, models
 from pg_bayes.store.catalog import Table, describe_table
+from pg_bayes.store.changes import Changes, Doubt, read_changes
 from pg_bayes.store.database import Database, array, identifier, literal
 
 
@@ -30,16 +32,30 @@ class Side(NamedTuple):
     keys: tuple[str, ...]
     intact: list[str]  # the modelled columns that are as they were
     spare: int  # the bytes that its size leaves for links and samples
+    changes: Changes
+
+    def rows(self, sources: Sequence[str] = ()) -> str:
+        """A relation of the rows that its model has: all, or those of some `Segment` sources."""
+        names = ", ".join(["tableoid", "ctid", *map(identifier, self.intact)])
+        selects = (
+            f"SELECT {names} FROM {source} AND {self.changes.is_old}"
+            for source in sources or [f"{self.table.sql} WHERE true"]
+        )
+        return f"({' UNION ALL '.join(selects)})"
 
 
 def find_side(db: Database, oid: int, keys: tuple[str, ...]) -> Side | None:
-    """None unless this role may read the model, and its keys are as they were."""
+    """None unless this role may read the model, and its keys and its rows can still be told."""
     for training, intact, spare in links.readable_model(db, oid):
         if set(keys) <= set(intact) and (parts := models.read_parts(db, oid, training)):
             network = load(parts)
-            if set(keys) <= set(network.names):
+            changes = read_changes(db, oid)
+            known = changes.readable and changes.doubt not in (Doubt.BARRED, Doubt.UNTRACED)
+            if known and set(keys) <= set(network.names):
                 table = describe_table(db, oid)
-                return Side(table, network, Inference(network), training, keys, intact, spare)
+                return Side(
+                    table, network, Inference(network), training, keys, intact, spare, changes
+                )
     return None
 
 

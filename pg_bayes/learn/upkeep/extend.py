@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_bayes.engine.factors import Codes, Values, representatives
+from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.learn.histogram import Histogram
 from pg_bayes.learn.reading.keys import Batch, Keys, Transfer
-from pg_bayes.learn.states import States, ordered_states, text_states
+from pg_bayes.learn.states import States, moved_bins, ordered_states, text_states
 from pg_bayes.model.column import NUMBERS, ORDERED, Column
 from pg_bayes.model.format import MAX_VALUES
 from pg_bayes.store.database import Database
@@ -31,9 +31,7 @@ class Extension(NamedTuple):
 
     def bins(self, old: Column, level: int) -> Codes:
         """What each old bin of a level has become."""
-        column = self.states.column
-        examples = representatives(old.coarsen(old.finest, level), old.bins(level))
-        return column.coarsen(column.finest, level)[self.moved[examples]]
+        return moved_bins(old, self.states.column, self.moved, level)
 
 
 def extend(

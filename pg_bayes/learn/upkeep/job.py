@@ -7,6 +7,7 @@ from time import perf_counter
 
 from pg_bayes.errors import Error, InvalidInput
 from pg_bayes.learn.error import mean_error
+from pg_bayes.learn.joins.carry import Carrier, Growth
 from pg_bayes.learn.joins.known import key_columns, known_joins, spell_join
 from pg_bayes.learn.joins.measure import measure_joins
 from pg_bayes.learn.reading.scan import Progress
@@ -48,6 +49,7 @@ class Draft:
     options: Options
     seen: Footprint
     joins: list[Join]
+    growth: Growth | None = None  # of a refresh
     network: Network = field(init=False)
     parts: dict[str, bytes] = field(init=False)
 
@@ -145,7 +147,9 @@ def take_in_new_rows(db: Database, table: Table, options: Options, progress: Pro
     with _reading(db, table, options) as draft:
         if stored.mark["numbers"] != draft.seen.mark["numbers"] or draft.options != options:
             raise Outgrown("its columns or keys changed")
-        draft.network, parts = refresh(db, draft.table, stored, draft.seen, options, progress)
+        draft.network, parts, draft.growth = refresh(
+            db, draft.table, stored, draft.seen, options, progress
+        )
     draft.parts = dump(draft.network, parts)
     if draft.size > options.max_size:
         raise Outgrown("the model has outgrown its size")
@@ -158,10 +162,13 @@ def publish(
     """Replace the model in one transaction, if the new one checks out. Then measure its joins."""
     progress("checking", 0.5)
     require_intact(draft.network, draft.parts)
+    carrier = draft.growth and Carrier(db, draft.growth)  # before the joins go with the old model
     with pinned(db):
         models.save(db, draft.table, draft.network, draft.parts, asdict(draft.options), draft.seen)
         runs.end(db, draft.table.oid, run)
-    measure_joins(db, [draft.table.oid], later, progress)
+    measure_joins(
+        db, [draft.table.oid], later, progress, carrier.carry(progress) if carrier else ()
+    )
     with db.transaction():
         runs.prolong(db, draft.table.oid)
 

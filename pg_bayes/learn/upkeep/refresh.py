@@ -10,9 +10,10 @@ from pg_bayes.engine.factors import Codes, Sparse, Values
 from pg_bayes.learn.census import Census
 from pg_bayes.learn.cliques import build_clique, clique_family
 from pg_bayes.learn.count import count_cells
-from pg_bayes.learn.design import choose_doublings
+from pg_bayes.learn.design import choose_doublings, extended
 from pg_bayes.learn.evidence import Parts, size_of, with_sample
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
+from pg_bayes.learn.joins.carry import Growth
 from pg_bayes.learn.reading.attributes import find_attribute
 from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
 from pg_bayes.learn.reading.segments import Segment, find_segments
@@ -48,7 +49,7 @@ def refresh(
     seen: Footprint,
     options: Options,
     progress: Progress,
-) -> tuple[Network, Parts]:
+) -> tuple[Network, Parts, Growth]:
     """Give the model with the new rows, and make `seen` its footprint. Or raise `Outgrown`.
 
     The transaction is as for `learn.train.learn`.
@@ -57,7 +58,7 @@ def refresh(
     if not (network.exact or network.sample or options.structure == "chow-liu"):
         raise Outgrown("a refresh cannot draw a sample")
     changes = read_changes(db, table.oid)
-    if changes.doubt or "restored" in stored.mark or changes.training != stored.training:
+    if changes.doubt or changes.restored or changes.training != stored.training:
         raise Outgrown("its new rows cannot be told from the old")
     if changes.removed:  # as the old version of an updated row is
         raise Outgrown("it did not only grow")
@@ -79,8 +80,10 @@ def refresh(
     drawn = network.sample and _Drawn(network.sample.design, sampled_rows(network.sample))
     if not attributes:
         network = replace(network, rows=network.rows + count)
+    moved: list[Codes] = [np.arange(column.size) for column in network.columns]
     for piece in _pieces(scan.chunks("counting new rows", progress)) if attributes else ():
-        network, drawn = _grow(db, scan, network, drawn, piece, limit)
+        network, drawn, extensions = _grow(db, scan, network, drawn, piece, limit)
+        moved = [own.moved.take(old) for own, old in zip(extensions, moved, strict=True)]
     if drawn:
         drawing = Drawing(drawn.design, network.rows)
         drawing.add(drawn.rows)
@@ -92,7 +95,7 @@ def refresh(
         seen.mark["sampled"] = had
 
     seen.mark["learned"], network.annexes = learned, annexes
-    return network, parts
+    return network, parts, Growth(table.oid, stored.network, moved, segments)
 
 
 def _new_rows(changes: Changes) -> list[Segment]:
@@ -118,7 +121,7 @@ def _pieces(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
 
 def _grow(
     db: Database, scan: Scan, network: Network, drawn: _Drawn | None, piece: list[Chunk], limit: int
-) -> tuple[Network, _Drawn | None]:
+) -> tuple[Network, _Drawn | None, list[Extension]]:
     totals = Inference(network).totals
     extensions = [
         extend(db, transfer, column, totals(n), [chunk[n] for chunk in piece])
@@ -142,18 +145,14 @@ def _grow(
         network, rows=network.rows + len(rows[0]), columns=columns, cells=cells, lengths=()
     )
     grown.cliques = [build_clique(grown, *pair) for pair in zip(families, counted, strict=True)]
-    return grown, drawn and _draw_more(grown, drawn, extensions, rows)
+    return grown, drawn and _draw_more(grown, drawn, extensions, rows), extensions
 
 
 def _draw_more(network: Network, drawn: _Drawn, extensions: list[Extension], rows: Rows) -> _Drawn:
-    """Old states keep their chances, which the old rows were drawn with. New ones get their own."""
     totals = list(map(Inference(network).totals, range(len(extensions))))
-    wanted, doublings = choose_doublings(network.columns, totals), dict[int, Codes]()
-    for number, (states, moved) in enumerate(extensions):
-        own = wanted.get(number, np.zeros(states.column.size, np.uint8))
-        own[moved] = drawn.design.doublings.get(number, 0)
-        doublings |= {number: own} if own.any() else {}
-    drawing = Drawing(design := Design(drawn.design.rate, doublings), network.rows)
+    wanted, sizes = choose_doublings(network.columns, totals), list(map(len, totals))
+    design = extended(drawn.design, wanted, sizes, [own.moved for own in extensions])
+    drawing = Drawing(design, network.rows)
     drawing.add(
         [
             narrow(e.moved, e.states.column.size).take(old)

@@ -26,6 +26,7 @@ class Losses:
 
     rows: Values  # the most in each group
     total: int  # the most that meet the filter
+    certain: bool  # whether the table has lost just so many, and not at most
     secret: bool  # whether the caller must learn nothing of them
 
 
@@ -95,7 +96,7 @@ class Merger:
         if self._losses.total:
             old = fewer(old, self._losses.rows)
             self._require_survivors(old.lows >= HALF_A_ROW)
-            if aggregate == Aggregate("count") and self._is_whole_table():
+            if aggregate == Aggregate("count") and self._losses.certain and self._is_whole_table():
                 old = Bounded.exactly(old.lows)
         found = _plus(self._padded_numbers(old), self._by_group(new))
         return Bounded.within(*found[:2], found.highs + self._unread) if self._unread else found
@@ -108,9 +109,7 @@ class Merger:
         if losses.rows.any():
             if not (number := linear.expand(self._model, aggregate)):
                 raise self._unbounded(aggregate)
-            old = lessened(
-                old, aggregate.function, number, losses.rows, losses.secret
-            )
+            old = lessened(old, aggregate.function, number, losses.rows, losses.secret)
             self._require_survivors((old.numbers.lows > 0) | (old.numbers.highs < 0))
         assert old.taken is not None
         groups = np.array([group for group, _ in summaries], np.intp)

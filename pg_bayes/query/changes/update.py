@@ -48,7 +48,9 @@ def update(
     for grouping in groupings:
         gone = np.zeros(grouping.groups.count), 0
         gone = gone_by_group(grouping.groups, found, root * STRIDE) if found else gone
-        losses = Losses(*gone, not table.caller.owner)
+        losses = Losses(
+            *gone, not (changes.barred or changes.restored or changes.doubt), not table.caller.owner
+        )
         merged.append(Merger(question, grouping, cells, unread, losses).merged(demand))
     return merged
 
