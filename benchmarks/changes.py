@@ -21,11 +21,11 @@ _ROWS = 3_000_000
 _TABLES = ("websites", "users", "sessions", "events")
 _DRAWS = (1, 2, 3)
 _SECONDS = 8
-_CREATED = "SELECT jsonb_build_object('created_at', created_at + interval '4 days')"
 # The last days' events again, on later days. The first go into the gaps that a VACUUM left.
-_MORE = f"""
-INSERT INTO events SELECT (jsonb_populate_record(e, ({_CREATED}))).*
-FROM (SELECT * FROM events WHERE created_at < '2027-01-01' ORDER BY created_at DESC LIMIT %s) e
+_MORE = """
+INSERT INTO events SELECT moved.*
+FROM (SELECT e FROM events e WHERE created_at < '2027-01-01' ORDER BY created_at DESC LIMIT %s) l,
+    jsonb_populate_record(e, jsonb_build_object('created_at', (e).created_at + '4 days')) AS moved
 """
 _WRITER = """
 DO $$ DECLARE one {0} := (SELECT t FROM {0} t LIMIT 1); BEGIN LOOP

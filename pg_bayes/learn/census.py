@@ -22,7 +22,7 @@ from pg_bayes.store.database import Database, array, identifier
 from pg_bayes.store.footprints import Footprint
 from pg_bayes.store.models import Stored
 
-_SHARE = 1 / 64  # of a model's size, for the zones, and at most as much for the eras
+_SHARE = 1 / 32  # of a model's size, for the zones, and at most as much for the eras
 _ERAS = 256
 _ERA_BYTES = 64  # of one column's limits, with room to grow
 _LEAST_ERA = 4  # pages

@@ -1,14 +1,18 @@
 """Any query that the quick path passes over: parsed, checked against the server, and resolved."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 
 from pg_bayes.errors import NoModel, TooLarge, Unanswerable
 from pg_bayes.query.access import Access, Catalog
 from pg_bayes.query.joins.assemble import assemble
+from pg_bayes.query.joins.tree import Column
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.resolve import resolve
-from pg_bayes.query.language.sources import Sources
+from pg_bayes.query.language.sources import Member, Sources
 from pg_bayes.query.language.statement import Statement, output_names
 from pg_bayes.query.language.syntax import (
     Join,
@@ -30,6 +34,14 @@ MAX_PARTS = 64
 _WINDOW_NAME = re.compile(r"( OVER|Window:) \w+")
 
 
+@dataclass
+class _Reading:
+    query: Query
+    members: Sequence[Member]
+    names: Mapping[str, Column]
+    vouched: bool = False
+
+
 def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Access, Query]:
     """The model that a query is about, and what it asks of it."""
     written, template = read(statement.text)
@@ -38,35 +50,57 @@ def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Ac
     if len(tables) > MAX_TABLES:
         raise TooLarge(f"the query joins more than {MAX_TABLES} tables")
 
+    oids = {table: _relation(catalog, table)[0] for table in tables}
+    accesses = {oid: catalog.tables[oid] for oid in oids.values()}
+    aggregate_names = catalog.require_built_in(*_routines(select))
+
     def look_up(table: TableName) -> tuple[int, list[str]]:
-        oid = _relation(catalog, table)[0]
-        return oid, [attribute.name for attribute in catalog.tables[oid].model.table.attributes]
+        return oids[table], [own.name for own in accesses[oids[table]].model.table.attributes]
 
     def names_of(level: Select) -> list[str]:
         return statement.names if level is select else output_names(db, select_sql(level))
 
-    first, *_ = [look_up(table)[0] for table in tables]
-    nodes = [node for expr in all_expressions(select) for node in walk(expr)]
-    aggregate_names = catalog.require_built_in(
-        (node.name for node in nodes if node.kind in ("call", "window_call")),
-        (node.name for node in nodes if node.kind == "operator"),
+    def reading() -> _Reading:
+        sources = Sources(look_up, names_of, aggregate_names, several=len(tables) > 1)
+        return _Reading(resolve(select, sources), sources.members, sources.names)
+
+    # Beside a busy writer every call checks the catalogs again, but they seldom say anything new.
+    access, models = accesses[oids[tables[0]]], [own.model for own in accesses.values()]
+    key = (
+        statement.text,
+        select,
+        *statement.names,
+        frozenset(aggregate_names),
+        *oids.values(),
+        *models,
     )
-    sources = Sources(look_up, names_of, aggregate_names, several=len(tables) > 1)
-    access, query = catalog.tables[first], resolve(select, sources)
+    found = access.model.recall(key, reading)
+    query = found.query
     if len(tables) > 1:
-        access, query = assemble(catalog, sources.members, sources.names, query)
+        access, query = assemble(catalog, found.members, found.names, query)
     else:
         access.require(query.question.columns())
     # A view may change at any time, but the way that a text is read does not.
     lasting = template if template and template.plain and select == written else None
-    if lasting and lasting.vouched:
+    if found.vouched or (lasting and lasting.vouched):
         return access, query
     # Only if the server plans our reading as it plans the user's text has nothing been misread.
     if _plan(db, statement.text) != _plan(db, select_sql(select)):
         raise Unanswerable("part of this query, such as a MATERIALIZED CTE, is not covered")
+    found.vouched = select == written
     if lasting:
         lasting.vouched = True
     return access, query
+
+
+@lru_cache(maxsize=256)
+def _routines(select: Select) -> tuple[set[str], set[str]]:
+    """The names of a query's functions, and of its operators."""
+    nodes = [node for expr in all_expressions(select) for node in walk(expr)]
+    return (
+        {node.name for node in nodes if node.kind in ("call", "window_call")},
+        {node.name for node in nodes if node.kind == "operator"},
+    )
 
 
 def _through_views(db: Database, catalog: Catalog, select: Select) -> Select:

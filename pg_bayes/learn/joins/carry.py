@@ -7,7 +7,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values
 from pg_bayes.engine.memo import Memo
-from pg_bayes.learn.dependence import count_bridge
+from pg_bayes.learn.dependence import count_bridge, level_within
 from pg_bayes.learn.design import choose_doublings, extended
 from pg_bayes.learn.joins.drawing import Step, fitted, read_places, read_sample
 from pg_bayes.learn.joins.link import SAMPLE_ROWS, equal_keys
@@ -118,11 +118,10 @@ class Carrier:
         joined = f"{ours} AS l JOIN {theirs} AS r ON {equal_keys(left, right)}"
         ((rows,),) = self._db.rows(f"SELECT count(*) FROM {joined}")
         if bridge := link.bridge:
-            counts = self._rebinned(
-                bridge.counts, axis, (bridge.left, bridge.right)[axis], sides[axis]
-            )
+            view, counts = self._rebinned(bridge.counts, axis, bridge[:2][axis], sides[axis])
             if max(counts.shape) > MAX_BINS:
                 return None
+            bridge = bridge._replace(right=view) if axis else bridge._replace(left=view)
             readers = Reader(left, bridge.left, "l"), Reader(right, bridge.right, "r")
             (gathered,) = self._db.rows(
                 f"SELECT {', '.join(f'{r.select()} AS {r.name}' for r in readers)} FROM (SELECT"
@@ -135,12 +134,15 @@ class Carrier:
             bridge = bridge._replace(counts=counts)
         return link._replace(rows=link.rows + rows, bridge=bridge), (left.training, right.training)
 
-    def _rebinned(self, counts: Values, axis: int, view: View, side: Side) -> Values:
+    def _rebinned(self, counts: Values, axis: int, view: View, side: Side) -> tuple[View, Values]:
+        """A bridge's counts by the new model's bins, or by coarser ones if those are too many."""
         old, new = self._growth.before.columns[view.column], side.network.columns[view.column]
+        level = min(view.level, level_within(new, MAX_BINS))
         bins = moved_bins(old, new, self._growth.moved[view.column], view.level)
-        found = np.zeros((new.bins(view.level), counts.shape[1 - axis]))
+        bins = new.coarsen(view.level, level).take(bins)
+        found = np.zeros((new.bins(level), counts.shape[1 - axis]))
         np.add.at(found, bins, np.moveaxis(counts, axis, 0))
-        return np.moveaxis(found, 0, axis)
+        return View(view.column, level), np.moveaxis(found, 0, axis)
 
     def _sample(self, sample: _Sample) -> list[tuple[Part, str, bytes]] | None:
         """Draw afresh among the root's rows that are new or lead to new ones. Keep the others."""

@@ -23,8 +23,9 @@ class NewJoinedRows:
         self._model, self._changes, self._outputs = model, changes, sorted(question.columns())
         self._edges = list(_edges(model.root))
         self._columns: list[dict[str, str]] = [{} for _ in changes]
-        conditions = (columns(child.condition) for _, child in self._edges if child.condition)
-        for name in question.columns().union(*conditions):
+        conditions = [child.condition for _, child in self._edges if child.condition]
+        self.passing = any(map(model.passes, conditions))
+        for name in question.columns().union(*map(columns, conditions)):
             member, own = model.names[name]
             self._columns[member][own] = name
         for parent, child in self._edges:

@@ -20,6 +20,7 @@ class Joined(Protocol):
     """The rows of a join that the new rows of its tables make."""
 
     names: dict[str, str]  # the root's columns that it needs, each with its name in the question
+    passing: bool  # whether its own conditions read the clock
     identity: object  # changes when what was read before cannot be extended
 
     def sql(self) -> str:
@@ -51,7 +52,8 @@ def read_cells(
     """The cells of just those rows that the changes list, or None if some have gone meanwhile."""
     parts = [question.where, *question.keys]
     parts += [own for a in question.aggregates for own in (a.argument, a.condition)]
-    read = model.remember(("new rows", question), parts, _Read)
+    passing = any(model.passes(part) for part in parts if part) or bool(joined and joined.passing)
+    read = _Read() if passing else model.recall(question, _Read)
     identity, before = joined and joined.identity, read.changes
     known = read.identity == identity and read.readings
     if known and (before.added, before.hash) == (changes.added, changes.hash):

@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 MAX_REMEMBERED = 512
+MAX_QUERIES = 128
 MAX_VARIANTS = 8
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
@@ -85,6 +86,7 @@ class Model:
         self._totals: dict[Hashable, tuple[Tally, object]] = {}
         self._variants: dict[Hashable, Model] = {}
         self._for_ever: dict[Hashable, Any] = {}
+        self._by_query: dict[Hashable, Any] = {}
         self.steps: list[Step] = []  # of this statement
         self.consulted: set[SampledRows] = set()  # likewise
         self.budget = Budget(self.network.rows)
@@ -206,6 +208,15 @@ class Model:
             if len(self._for_ever) >= MAX_REMEMBERED:
                 del self._for_ever[next(iter(self._for_ever))]
             self._for_ever[key] = found
+        return found
+
+    def recall(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Like `remember`, for what one query's constants decide. That crowds out nothing else."""
+        found: T | None = self._by_query.get(key)
+        if found is None:
+            if len(self._by_query) >= MAX_QUERIES:
+                del self._by_query[next(iter(self._by_query))]
+            found = self._by_query[key] = compute()
         return found
 
     def passes(self, expr: Expr) -> bool:
