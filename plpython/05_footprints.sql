@@ -146,7 +146,7 @@ BEGIN ATOMIC
     FROM bayes.visibility_map(member) AS m;
 END;
 
--- Training adds to each member the `rows` that it read, and where its census lies: see learn/census.py.
+-- Training adds to each member the `rows` that it read, and where its pages' counts lie: see learn/page_counts.py.
 -- No transaction before the `horizon` was still running. Training lists the later ones that it has `seen`.
 CREATE OR REPLACE FUNCTION bayes.footprint(relation regclass) RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object(

@@ -4,7 +4,7 @@
 
 -- Some pages of a member, as ranges to count, each with the rows that training found there. Past the
 -- `most` ranges, some are left out, and each of the others has the `weight` of several.
-CREATE OR REPLACE FUNCTION bayes.ranges(pages int8multirange, was jsonb, census bytea, most integer)
+CREATE OR REPLACE FUNCTION bayes.ranges(pages int8multirange, was jsonb, counts bytea, most integer)
 RETURNS jsonb LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
@@ -19,7 +19,7 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object(
             'low', low * width, 'high', least(high * width, 4294967295), 'weight', stride,
             'expected', CASE WHEN low >= zones THEN 0 WHEN first IS NULL THEN (was ->> 'rows')::bigint ELSE (
-                SELECT sum(get_byte(census, first + n)::bigint << 8 * (n % digits))
+                SELECT sum(get_byte(counts, first + n)::bigint << 8 * (n % digits))
                 FROM generate_series(low::integer * digits, least(high, zones)::integer * digits - 1) AS n
             ) END
         ))
@@ -68,7 +68,7 @@ $$;
 CREATE OR REPLACE FUNCTION bayes.is_writing(member oid) RETURNS boolean LANGUAGE sql
 RETURN EXISTS (SELECT FROM pg_locks WHERE relation = member AND pid = pg_backend_pid() AND mode = 'RowExclusiveLock');
 
--- What bayes.changes() has to count, and what `since` still tells of the rest. The map and the census
+-- What bayes.changes() has to count, and what `since` still tells of the rest. The map and the counts
 -- need other rights than the caller's. No table is queried with those, as planning can run its owner's code.
 -- For a `barred` caller this goes by the rows' headers, which is slow, and so only for some pages.
 CREATE OR REPLACE FUNCTION bayes.suspects(relation regclass, since jsonb, most integer, barred boolean)
@@ -83,7 +83,7 @@ DECLARE
     members jsonb[] := '{}';
     kept text[] := '{}';
     doubt text;
-    census bytea;
+    counts bytea;
     was jsonb;
     before jsonb;
     map record;
@@ -130,11 +130,11 @@ BEGIN
         INTO standing, pages
         FROM jsonb_array_elements(before -> 'ranges') AS own,
             int8range((own ->> 'low')::bigint, (own ->> 'high')::bigint) AS run;
-        IF census IS NULL AND was ? 'first' AND NOT isempty(pages) THEN
-            census := (SELECT data || '' FROM bayes.stored_tensors t WHERE t.relation = relation AND name = 'census');
+        IF counts IS NULL AND was ? 'first' AND NOT isempty(pages) THEN
+            counts := (SELECT data || '' FROM bayes.stored_tensors t WHERE t.relation = relation AND name = 'pages');
         END IF;
         suspects := CASE WHEN NOT isempty(pages) THEN bayes.ranges(
-            pages, was, census, CASE WHEN most IS NOT NULL THEN greatest(most / holder.count, 16)::integer END
+            pages, was, counts, CASE WHEN most IS NOT NULL THEN greatest(most / holder.count, 16)::integer END
         ) END;
         IF barred AND suspects IS NOT NULL AND map.marks IS NOT NULL THEN
             affordable := affordable - (SELECT sum(high - low) FROM jsonb_to_recordset(suspects) AS r (low bigint, high bigint));

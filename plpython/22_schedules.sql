@@ -75,7 +75,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN 'it has no model';
     END IF;
-    changes := bayes.rough_changes(model.relation);
+    -- A sample of the pages could miss so small a share.
+    changes := CASE WHEN schedule.changed < 0.005
+        THEN bayes.changes(model.relation, NULL, NULL) ELSE bayes.rough_changes(model.relation) END;
     share := changes -> 'share';
     RETURN CASE
         WHEN changes -> 'rewritten' = 'true' THEN 'it was rewritten'

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pg_bayes.errors import InvalidInput
-from pg_bayes.learn.census import Census
 from pg_bayes.learn.chow_liu import require_pomegranate
 from pg_bayes.learn.evidence import Parts, size_of
 from pg_bayes.learn.fit import Fitter
+from pg_bayes.learn.page_counts import PageCounts
 from pg_bayes.learn.reading.attributes import choose_attributes, require_storage
 from pg_bayes.learn.reading.scan import Progress, Scan
 from pg_bayes.learn.reading.segments import find_segments
@@ -75,14 +75,14 @@ def learn(
     # An extension may keep rows outside a table's pages, where only a query finds them.
     local = not any(segment.remote for segment in segments)  # others may have no snapshot
     rows = db.rows(f"SELECT count(*) FROM {table.sql}")[0][0] if local else None
-    census = Census(db, table, seen, options.columns, options.max_size)
-    segments = census.count(segments, progress)
+    pages = PageCounts(db, table, seen, options.columns, options.max_size)
+    segments = pages.count(segments, progress)
     _require_all_rows(table, rows, sum(segment.rows for segment in segments))
     attributes, left_out = choose_attributes(
         db, table, sum(s.rows for s in segments), options.columns, options.keys, options.max_size
     )
     scan = Scan(db, attributes, segments)
-    annexes = census.annexes([attribute.name for attribute in attributes])
+    annexes = pages.annexes([attribute.name for attribute in attributes])
     budget = options.budget - size_of(annexes)
     if not attributes:
         bare = Network(scan.rows, [], [], [], [])

@@ -28,7 +28,7 @@ MAX_CLIQUES = 64
 MAX_DEPTH = 24  # of the tree of families; decoding and answering both recurse along it
 
 SAMPLE_PART = "sample"
-ANNEXES = CENSUS_PART, ERAS_PART = "census", "eras"
+ANNEXES = PAGES_PART, ERAS_PART = "pages", "eras"
 
 _MAGIC = b"pgbn"
 _MAX_COLUMNS = 1600

@@ -78,9 +78,9 @@ class Followed:
         model: Model,
         caller: Caller,
         look: Callable[[bool, bool], Changes],
-        overrun: Callable[[], bool],
+        futile: Callable[[], bool],
     ) -> None:
-        self.model, self.caller, self._look, self.overrun = model, caller, look, overrun
+        self.model, self.caller, self._look, self.futile = model, caller, look, futile
         self._found: dict[bool, Changes] = {}
 
     def changes(self, afresh: bool = False, rough: bool = False) -> Changes:
@@ -219,7 +219,7 @@ class Catalog:
             model,
             Caller(owner, bool(trusting)),
             partial(self._look, loaded.tracker, training, role, now),
-            partial(loaded.tracker.overrun, role),
+            partial(loaded.tracker.futile, role, now),
         )
         return Access(
             model, frozenset(readable or ()), frozenset(intact), unquoted or [], [followed]

@@ -85,7 +85,7 @@ class Session:
 
         def attempt() -> float | None:
             access, query = self._recognize_call(call) or self._understand_call(call)
-            if function == "count" and not (access.tables[0].overrun() or access.changed()):
+            if function == "count" and not (access.tables[0].futile() or access.changed()):
                 access.model.begin(fallback and limit < np.inf)
                 rows, exact = count_rows(access.model, query.question.where)
                 if exact:  # and so needs no bounds, nor a row to be spelled
@@ -186,8 +186,8 @@ def _attempt(access: Access, query: Query, limit: float, fallback: bool) -> Answ
     key = query.question, query.upper, limit
     if refusals and key in refusals:
         raise Unanswerable("the model could not answer this before")
-    if not access.model.members and access.tables[0].overrun():
-        raise outdated(access.model, "it has too many new rows")
+    if not access.model.members and access.tables[0].futile():
+        raise outdated(access.model, "its changes take too long to read")
     changed = access.changed()
     try:
         return require_within(run(access, query, limit, thrifty, early), limit)

@@ -33,7 +33,7 @@ class Segment(NamedTuple):
 
 
 def find_segments(db: Database, table: Table) -> list[Segment]:
-    """Each member, whole. A census counts the local ones. The search_path must be pg_catalog."""
+    """Each member, with its rows only if it is remote. The search_path must be pg_catalog."""
     segments = []
     for oid, remote, source, pages in db.rows(_MEMBERS, str(table.oid)):
         if not source:

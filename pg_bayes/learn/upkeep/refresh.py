@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Sparse, Values
-from pg_bayes.learn.census import Census
 from pg_bayes.learn.cliques import build_clique, clique_family
 from pg_bayes.learn.count import count_cells
 from pg_bayes.learn.design import choose_doublings, extended
 from pg_bayes.learn.evidence import Parts, size_of, with_sample
 from pg_bayes.learn.fit import EXACT_CELLS, family_cells
 from pg_bayes.learn.joins.carry import Growth
+from pg_bayes.learn.page_counts import PageCounts
 from pg_bayes.learn.reading.attributes import find_attribute
 from pg_bayes.learn.reading.scan import Chunk, Progress, Scan
 from pg_bayes.learn.reading.segments import Segment, find_segments
@@ -67,12 +67,12 @@ def refresh(
     if network.rows + count > 2 * learned:
         raise Outgrown("it has doubled")
 
-    census = Census(db, table, seen, network.names, options.max_size)
-    census.resume(stored, segments)
-    counted = census.count(find_segments(db, table), progress)
+    pages = PageCounts(db, table, seen, network.names, options.max_size)
+    pages.resume(stored, segments)
+    counted = pages.count(find_segments(db, table), progress)
     if sum(segment.rows for segment in counted) != network.rows + count:
         raise Outgrown("it did not only grow")
-    annexes = census.annexes(network.names)
+    annexes = pages.annexes(network.names)
     attributes = [find_attribute(table, name) for name in network.names]
     scan = Scan(db, attributes, segments, network.rows + count)
     cells, parts = family_cells(options.max_size), Parts()

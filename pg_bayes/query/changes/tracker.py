@@ -8,8 +8,9 @@ from pg_bayes.store.database import Database
 
 MAX_LAG = 1.9  # seconds; an answer is at most two behind
 MAX_NEW = 0.1  # of a model's rows, so that reading them costs little beside the exact query
+_SLOW = 1.0  # seconds of a look, past which few other statements can share it
 _ROUGH_RANGES = 16
-_PAUSE = 20  # times as long as a look took, if it found more new rows than that
+_PAUSE = 20  # times as long as a look took, if another would be wasted
 
 
 class Moment(NamedTuple):
@@ -27,6 +28,7 @@ class _Look(NamedTuple):
     moment: Moment
     start: float
     end: float
+    slow: bool  # though it went on from an earlier one, as the next would
 
     def deadline(self, now: Moment) -> float:
         """Until when this may stand for the table."""
@@ -57,17 +59,22 @@ class Tracker:
                 return look.changes, deadline
         start = monotonic()
         changes = read_changes(self._db, self._oid, self._last, _ROUGH_RANGES if rough else None)
+        slow = self._last is not None and monotonic() - start > _SLOW
         self._last = changes if changes.text else self._last
         self._looks = {key: look for key, look in self._looks.items() if key[0] == role}
-        self._looks[role, rough] = _Look(changes, now, start, monotonic())
+        self._looks[role, rough] = _Look(changes, now, start, monotonic(), slow)
         return changes, now.since + MAX_LAG
 
-    def overrun(self, role: str) -> bool:
-        """Whether there were too many new rows so lately, that another look would be wasted."""
+    def futile(self, role: str, now: Moment) -> bool:
+        """Whether a recent look showed that the exact query is quicker than another."""
         look = self._looks.get((role, False))
-        if not look or look.moment.writing or not is_overrun(look.changes):
+        if (
+            not look
+            or look.moment.writing
+            or monotonic() > look.end + _PAUSE * (look.end - look.start)
+        ):
             return False
-        return monotonic() < look.end + _PAUSE * (look.end - look.start)
+        return is_overrun(look.changes) or (look.slow and monotonic() > look.deadline(now))
 
 
 def is_overrun(changes: Changes) -> bool:

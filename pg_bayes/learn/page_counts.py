@@ -1,6 +1,6 @@
 """Record where a table's rows lie, so that plpython/06_changes.sql can tell what became of them.
 
-A *zone* is a page, or a few, and the census has each one's number of rows. An *era* is many zones,
+A *zone* is a page, or a few, whose number of rows is stored. An *era* is many zones,
 and has the limits of its times and partition keys, within which any row that it loses must lie.
 """
 
@@ -15,7 +15,7 @@ from pg_bayes.engine.factors import Codes
 from pg_bayes.learn.reading.scan import BY_PAGES, Progress
 from pg_bayes.learn.reading.segments import Segment
 from pg_bayes.model.column import ORDERED, TIMES, Kind
-from pg_bayes.model.format import CENSUS_PART, ERAS_PART
+from pg_bayes.model.format import ERAS_PART, PAGES_PART
 from pg_bayes.store.catalog import Table
 from pg_bayes.store.changes import XIDS, Era, pack_eras, unpack_eras
 from pg_bayes.store.database import Database, array, identifier
@@ -43,7 +43,7 @@ class _Member:
     due: set[int] | None = None  # the eras to count, unless all
 
 
-class Census:
+class PageCounts:
     """Counts in the snapshot of a footprint, and completes it."""
 
     def __init__(
@@ -67,8 +67,8 @@ class Census:
         self._transactions: set[int] = set()
 
     def resume(self, stored: Stored, added: Sequence[Segment]) -> None:
-        """Go on from a model's own census, of a table that has only gained some rows."""
-        census = stored.network.annexes.get(CENSUS_PART, b"")
+        """Go on from a model's own counts, of a table that has only gained some rows."""
+        data = stored.network.annexes.get(PAGES_PART, b"")
         eras = unpack_eras(stored.network.annexes.get(ERAS_PART))
         pages = {str(segment.oid): segment.pages for segment in added}
         for oid, was in stored.mark["members"].items():
@@ -76,7 +76,7 @@ class Census:
                 era, counts = was["era"], np.full(min(was["pages"], 1), was["rows"])
                 if "first" in was:
                     zones = ceil(was["pages"] / was["width"])
-                    counts = np.frombuffer(census, f"<u{was['digits']}", zones, was["first"])
+                    counts = np.frombuffer(data, f"<u{was['digits']}", zones, was["first"])
                 runs = (range(r.start // era * era, r.stop, era) for r in pages.get(oid, ()))
                 known = {own.pages.start: own for own in eras.get(oid, ())}
                 self._members[oid] = _Member(was["width"], era, counts, known, set().union(*runs))
@@ -107,14 +107,14 @@ class Census:
 
     def annexes(self, names: Collection[str]) -> dict[str, bytes]:
         """The parts to store with a model of some columns."""
-        census = bytearray()
+        data = bytearray()
         for oid, member in self._members.items():
             own = self._seen.members[oid]
             own |= {"width": member.width, "era": member.era}
             if len(member.counts) > 1:
                 kind = np.min_scalar_type(member.counts.max()).newbyteorder("<")
-                own |= {"first": len(census), "digits": kind.itemsize}
-                census += member.counts.astype(kind).tobytes()
+                own |= {"first": len(data), "digits": kind.itemsize}
+                data += member.counts.astype(kind).tobytes()
         eras = {
             oid: [
                 Era(pages, {name: own for name, own in limits.items() if name in names})
@@ -125,8 +125,8 @@ class Census:
             if _occupied(member) <= member.eras.keys()
         }
         packed = pack_eras(eras) if self._columns else b""
-        parts = {CENSUS_PART: bytes(census), ERAS_PART: packed * (len(packed) <= self._room)}
-        return {name: data for name, data in parts.items() if data}
+        parts = {PAGES_PART: bytes(data), ERAS_PART: packed * (len(packed) <= self._room)}
+        return {name: part for name, part in parts.items() if part}
 
     def _begin(self, segment: Segment) -> list[int]:
         """The first pages of the eras that are to be counted."""
