@@ -262,9 +262,10 @@ CREATE OR REPLACE FUNCTION bayes.rough_changes(relation regclass) RETURNS jsonb 
 RETURN bayes.changes(relation, NULL, 512);
 
 -- What a connection goes by, in query/changes/tracker.py, to tell whether to look at a table again. The
--- `pulse` changes when the statistics show a write, as they do at once for the connection's own.
+-- `writes` are those that the statistics show, as they do at once for the connection's own.
 CREATE OR REPLACE FUNCTION bayes.moment(
-    relation regclass, OUT snapshot text, OUT pulse text, OUT writing boolean, OUT began text, OUT elapsed float8
+    relation regclass, OUT snapshot text, OUT files text, OUT writes bigint, OUT writing boolean,
+    OUT began text, OUT elapsed float8
 )
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET stats_fetch_consistency = none
 SET plan_cache_mode = force_generic_plan AS $$
@@ -280,15 +281,16 @@ BEGIN
     writing := pg_current_xact_id_if_assigned() IS NOT NULL;
     began := extract(epoch FROM start);
     elapsed := greatest(date_part('epoch', clock_timestamp() - start), 0);
-    IF current_setting('track_counts')::boolean THEN
-        SELECT concat(
+    SELECT concat(
             sum(hashoid(CASE WHEN remote THEN bayes.file(m) ELSE pg_relation_filenode(m) END)), ' ',
-            bool_or(CASE WHEN remote THEN bayes.is_writing(m) END), ' ',
-            sum(pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m)
-                + pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m)
-                + pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m))
-        ) INTO pulse
-        FROM bayes.members(relation) AS members (m, remote);
-    END IF;
+            bool_or(CASE WHEN remote THEN bayes.is_writing(m) END),
+            has_column_privilege(relation::oid, 'xmin', 'SELECT')
+        ),
+        CASE WHEN current_setting('track_counts')::boolean THEN coalesce(sum(
+            pg_stat_get_tuples_inserted(m) + pg_stat_get_xact_tuples_inserted(m)
+            + pg_stat_get_tuples_updated(m) + pg_stat_get_xact_tuples_updated(m)
+            + pg_stat_get_tuples_deleted(m) + pg_stat_get_xact_tuples_deleted(m)
+        ), 0) END
+    INTO files, writes FROM bayes.members(relation) AS members (m, remote);
 END
 $$;

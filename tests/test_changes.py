@@ -6,6 +6,9 @@ from answers import aqp, assert_exact_from_model, modelled, same_rows, train, tr
 from psycopg import errors
 from visits import SETUP, TOTAL, report, source
 
+from pg_bayes.errors import InvalidInput
+from pg_bayes.learn import train as learning
+
 
 @pytest.fixture
 def visits(db, dsn):
@@ -294,3 +297,65 @@ def test_an_unchanged_table_needs_no_statistics(visits):
     visits.execute("SELECT pg_stat_reset(); SET pg_bayes.max_age = '1 ms'")
     assert_exact_from_model(visits, TOTAL)
     assert_exact_from_model(visits, TOTAL + " WHERE day > '2024-05-01'")
+
+
+def test_training_refuses_a_table_of_which_it_has_not_read_every_row(db, dsn, monkeypatch):
+    db.execute(f"{SETUP}; CREATE TABLE elsewhere () INHERITS (visits)".encode())
+    db.execute("INSERT INTO elsewhere (pages) VALUES (1)")
+    every = learning.find_segments
+    monkeypatch.setattr(learning, "find_segments", lambda *given: every(*given)[:1])
+    with pytest.raises(InvalidInput, match="10,001 rows, but 10,000"):
+        train(dsn, "visits")
+
+
+def test_a_role_with_some_columns_gets_bounds_from_the_rows_headers(visits):
+    role = f"viewer_{visits.info.dbname}"
+    visits.execute(f"CREATE ROLE {role}; GRANT SELECT (pages) ON visits TO {role}".encode())
+    visits.execute("DELETE FROM visits WHERE day = '2024-01-05'")
+    visits.execute("INSERT INTO visits (pages) VALUES (1), (2)")
+    visits.execute(f"SET ROLE {role}".encode())
+    assert aqp(visits, "SELECT count(*) FROM visits")[0]["_bounds"] == {"count": [9900, 10002]}
+    visits.execute(f"RESET ROLE; GRANT SELECT (tableoid, ctid, xmin) ON visits TO {role}".encode())
+    visits.execute(f"SET ROLE {role}".encode())
+    assert_exact_from_model(visits, "SELECT count(*) FROM visits")
+
+
+def test_new_rows_are_read_once_and_then_only_the_later_ones(visits):
+    def read_by(query):
+        with visits.transaction():
+            rows = "SELECT pg_stat_get_xact_tuples_fetched('visits'::regclass)"
+            rows += " + pg_stat_get_xact_tuples_returned('visits'::regclass)"
+            ((before,),) = truth(visits, rows)
+            assert source(visits, query) == "model"
+            return truth(visits, rows)[0][0] - before
+
+    more = "INSERT INTO visits SELECT '2024-04-10', 't1', n FROM generate_series(1, {}) n"
+    first, second = (f"{TOTAL} WHERE tenant = '{tenant}'" for tenant in ("t1", "t2"))
+    visits.execute(more.format(900).encode())
+    read_by(first)
+    assert read_by(second) >= 900
+    assert read_by(second) == 0
+    visits.execute(more.format(10).encode())
+    read_by(first)
+    assert 10 <= read_by(second) < 300
+    assert_exact_from_model(visits, first)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "tenant, min(day), max(pages * 2), count(DISTINCT day) {} WHERE pages < 50 GROUP BY 1",
+        "day, percentile_cont(0.3) WITHIN GROUP (ORDER BY pages DESC) {} GROUP BY 1",
+        "upper(tenant), day, avg(pages) {} WHERE day > '2024-04-07' GROUP BY 1, 2"
+        " ORDER BY 1 DESC, 2",
+        "tenant || (pages % 2), count(*) {} GROUP BY 1 ORDER BY 1",
+    ],
+)
+def test_new_keys_extremes_and_percentiles_are_merged(visits, query):
+    visits.execute(
+        "INSERT INTO visits SELECT date '2024-04-09' + n % 2, (ARRAY['t1', 'a', NULL])[1 + n % 3],"
+        " n FROM generate_series(1, 90) n"
+    )
+    query = "SELECT " + query.format("FROM visits")
+    rows = aqp(visits, query, None, False)
+    assert same_rows(values(rows), truth(visits, query), ordered="ORDER BY 1" in query)

@@ -186,8 +186,8 @@ class Catalog:
     def _access(self, oid: int, retry: bool = True) -> Access:
         (found,) = self._queries[_INSPECT](str(oid), self._state[3] or None)
         may_count, readable, unquoted, layout, owner, training, intact, name, *rest = found
-        role, trusting, snapshot, pulse, writing, began, elapsed = rest
-        now = Moment(snapshot, pulse, writing, began, monotonic() - elapsed)
+        role, trusting, snapshot, files, writes, writing, began, elapsed = rest
+        now = Moment(snapshot, files, writes, writing, began, monotonic() - elapsed)
         if not may_count:
             describe_table(self._db, oid)  # the OID may be that of nothing at all
             raise Forbidden(

@@ -36,7 +36,8 @@ class Side(NamedTuple):
 
     def rows(self, sources: Sequence[str] = ()) -> str:
         """A relation of the rows that its model has: all, or those of some `Segment` sources."""
-        names = ", ".join(["tableoid", "ctid", *map(identifier, self.intact)])
+        place = "'(0,0)'::tid AS ctid" if self.changes.doubt is Doubt.REMOTE else "ctid"
+        names = ", ".join(["tableoid", place, *map(identifier, self.intact)])
         selects = (
             f"SELECT {names} FROM {source} AND {self.changes.is_old}"
             for source in sources or [f"{self.table.sql} WHERE true"]
