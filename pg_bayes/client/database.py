@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import psycopg
 from psycopg import generators
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 
 from pg_bayes.errors import Error, InvalidInput, SetupError
 from pg_bayes.store.database import Parameter
@@ -20,6 +20,7 @@ class ClientDatabase:
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
+        self._in_own_transaction = False
 
     def rows(self, sql: str, *parameters: Parameter) -> list[tuple[Any, ...]]:
         cursor = self._execute(sql, parameters, prepare=False)
@@ -47,11 +48,12 @@ class ClientDatabase:
 
     def check(self, sql: str) -> None:
         try:
-            # Waiting through psycopg lets Ctrl-C cancel a wait for a table's lock.
-            self.connection.pgconn.send_prepare(b"", _encode(sql))
-            (result,) = self.connection.wait(generators.execute(self.connection.pgconn))
-            if result.status != ExecStatus.COMMAND_OK:
-                raise error_from_result(result)
+            with self._savepoint():
+                # Waiting through psycopg lets Ctrl-C cancel a wait for a table's lock.
+                self.connection.pgconn.send_prepare(b"", _encode(sql))
+                (result,) = self.connection.wait(generators.execute(self.connection.pgconn))
+                if result.status != ExecStatus.COMMAND_OK:
+                    raise error_from_result(result)
         except psycopg.Error as error:
             raise translate(error) from error
 
@@ -64,6 +66,7 @@ class ClientDatabase:
 
     @contextmanager
     def transaction(self, snapshot: bool = False) -> Iterator[None]:
+        outer, self._in_own_transaction = self._in_own_transaction, True
         try:
             with self.connection.transaction():
                 if snapshot:
@@ -71,6 +74,14 @@ class ClientDatabase:
                 yield
         except psycopg.Error as error:
             raise translate(error) from error
+        finally:
+            self._in_own_transaction = outer
+
+    def _savepoint(self) -> AbstractContextManager[object]:
+        """An error that the exact query makes up for must not end the caller's transaction."""
+        status = self.connection.pgconn.transaction_status
+        theirs = status == TransactionStatus.INTRANS and not self._in_own_transaction
+        return self.connection.transaction() if theirs else nullcontext()
 
     def _execute(
         self, sql: str, parameters: tuple[Parameter, ...], prepare: bool | None
@@ -78,7 +89,10 @@ class ClientDatabase:
         try:
             # Binary results need the extended protocol, which takes one statement at a time.
             cursor = psycopg.RawCursor(self.connection)
-            return cursor.execute(_encode(sql), parameters or None, prepare=prepare, binary=True)
+            with self._savepoint():
+                return cursor.execute(
+                    _encode(sql), parameters or None, prepare=prepare, binary=True
+                )
         except psycopg.Error as error:
             raise translate(error) from error
 

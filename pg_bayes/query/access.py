@@ -92,6 +92,10 @@ class Followed:
             self._found[rough] = found
         return self._found[rough]
 
+    def has_secrets(self) -> bool:
+        """Whether the model holds rows that are gone, of which only the owner may learn."""
+        return not self.caller.owner and self.changes().removed > 0
+
 
 @dataclass
 class Access:

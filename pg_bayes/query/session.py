@@ -10,7 +10,7 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.errors import Error, InvalidInput, NoModel, Unanswerable
 from pg_bayes.query.access import Access, Catalog, Loader
 from pg_bayes.query.aggregates import Check, Grouping, count_rows, estimate
-from pg_bayes.query.changes.outdated import outdated
+from pg_bayes.query.changes.outdated import about_gone_rows, outdated
 from pg_bayes.query.changes.update import update
 from pg_bayes.query.estimates import Demand, Estimate
 from pg_bayes.query.general import understand
@@ -225,14 +225,20 @@ def run(
             groupings = [estimate(model, question, keys, demand, early) for keys in question.sets]
             if changed:
                 groupings = update(access, question, groupings, demand)
-            return _finish(model, query, groupings)
+            answer = _finish(model, query, groupings)
     except Error as error:
         # A message can quote a stored value, or tell how many rows had it.
-        if is_refusal(error) and any(
-            t.changes().removed and not t.caller.owner for t in access.tables
-        ):
-            raise outdated(model, "the answer may be about rows that are gone") from None
+        if is_refusal(error) and any(table.has_secrets() for table in access.tables):
+            raise about_gone_rows(model) from None
         raise
+    if changed and any(table.has_secrets() for table in access.tables):
+        # Wide bounds of anything else end at stored values, and arithmetic can isolate one.
+        totals = not query.upper and all(
+            a.function in ("count", "sum") for a in question.aggregates
+        )
+        if not totals and answer.error > DEFAULT_MAX_ERROR:
+            raise about_gone_rows(model)
+    return answer
 
 
 def _finish(model: Model, query: Query, groupings: list[Grouping]) -> Answer:

@@ -13,7 +13,7 @@ from pg_bayes.query.changes import ranks
 from pg_bayes.query.changes.gone import Mask, fewer, lessened
 from pg_bayes.query.changes.new_groups import place
 from pg_bayes.query.changes.new_rows import Cell
-from pg_bayes.query.changes.outdated import outdated
+from pg_bayes.query.changes.outdated import about_gone_rows, outdated
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Demand, Estimate, Pick
 from pg_bayes.query.language.question import LINEAR, Aggregate, Question
 
@@ -27,7 +27,7 @@ class Losses:
     rows: Values  # the most in each group
     total: int  # the most that meet the filter
     certain: bool  # whether the table has lost just so many, and not at most
-    secret: bool  # whether the caller must learn nothing of them
+    secret: bool  # whether the table has lost any, of which the caller must learn nothing
 
 
 class Merger:
@@ -62,8 +62,8 @@ class Merger:
         ]
         if isinstance(result, Estimate) and function in LINEAR and not aggregate.distinct:
             return self._total(aggregate, result, new, summaries)
-        if losing := bool(self._gone.any()):
-            self._keep_secret()
+        if (losing := bool(self._gone.any())) and isinstance(result, Pick):
+            self._keep_secret()  # it is one row's value
         padded = self._padded_result(result)
         if not (summaries or losing or self._unread):
             return padded
@@ -95,9 +95,9 @@ class Merger:
     ) -> Bounded:
         if self._losses.total:
             old = fewer(old, self._losses.rows)
-            self._require_survivors(old.lows >= HALF_A_ROW)
             if aggregate == Aggregate("count") and self._losses.certain and self._is_whole_table():
                 old = Bounded.exactly(old.lows)
+        self._require_survivors(old.values >= HALF_A_ROW, old.lows >= HALF_A_ROW)
         found = _plus(self._padded_numbers(old), self._by_group(new))
         return Bounded.within(*found[:2], found.highs + self._unread) if self._unread else found
 
@@ -110,7 +110,8 @@ class Merger:
             if not (number := linear.expand(self._model, aggregate)):
                 raise self._unbounded(aggregate)
             old = lessened(old, aggregate.function, number, losses.rows, losses.secret)
-            self._require_survivors((old.numbers.lows > 0) | (old.numbers.highs < 0))
+        values, lows, highs = old.numbers
+        self._require_survivors(values != 0, (lows > 0) | (highs < 0))
         assert old.taken is not None
         groups = np.array([group for group, _ in summaries], np.intp)
         sums = add_up(groups, np.array([own[0] for _, own in summaries], np.float64), self._count)
@@ -144,14 +145,17 @@ class Merger:
     def _is_whole_table(self) -> bool:
         return not (self._old.keys or self._question.where or self._model.members)
 
-    def _require_survivors(self, evident: Mask) -> None:
-        """Refuse another role a key or a total that could stem from the gone rows alone."""
-        if self._losses.secret and not evident[self._losses.rows > 0].all():
-            self._keep_secret()
+    def _require_survivors(self, claimed: Mask, evident: Mask) -> None:
+        """Where rows may be gone, a zero is refused too, or the refusal would tell them apart."""
+        if self._losses.secret:
+            shown = (self._old.sizes.values >= HALF_A_ROW) | (not self._old.keys)
+            if not evident[claimed | (shown & (self._losses.rows > 0))].all():
+                self._keep_secret()
 
     def _keep_secret(self) -> None:
+        """Refuse another role a key or a total that could stem from the gone rows alone."""
         if self._losses.secret:
-            raise outdated(self._model, "the answer may be about rows that are gone")
+            raise about_gone_rows(self._model)
 
     def _unbounded(self, aggregate: Aggregate) -> NoModel:
         return outdated(self._model, f"a changed row can move this {aggregate.function}() any way")

@@ -10,3 +10,7 @@ def outdated(model: Model, reason: str) -> NoModel:
         f"table {name} has changed since its model was trained: {reason}",
         f"Train it again with: pg-bayes train {name}",
     )
+
+
+def about_gone_rows(model: Model) -> NoModel:
+    return outdated(model, "the answer may be about rows that are gone")

@@ -49,7 +49,7 @@ def update(
         gone = np.zeros(grouping.groups.count), 0
         gone = gone_by_group(grouping.groups, found, root * STRIDE) if found else gone
         losses = Losses(
-            *gone, not (changes.barred or changes.restored or changes.doubt), not table.caller.owner
+            *gone, not (changes.barred or changes.restored or changes.doubt), table.has_secrets()
         )
         merged.append(Merger(question, grouping, cells, unread, losses).merged(demand))
     return merged
