@@ -41,7 +41,7 @@ def run(bench: Bench) -> None:
         client.train(_TABLES)
     panels = bench.module("panels")
     path = bench.shared / "workloads" / "events.sql"
-    queries = [sql for seed in _DRAWS for _, sql in panels.draw(path, seed)]
+    queries = list({sql: 0 for seed in _DRAWS for _, sql in panels.draw(path, seed)})
     with events.connect() as db:
         answered = [sql for sql in queries if _rows(db, sql)[0]["_source"] == "model"]
         rows, inserted = [["no insert", *_dashboard(db, panels, answered)]], 0
@@ -56,13 +56,20 @@ def run(bench: Bench) -> None:
     with bench.connect() as db:
         bench.load(scale.SMALL)
         scale.load_large(db)
-    names = ["", "alone", "beside a writer", "added", "mean, alone", "mean, beside", "rows written"]
+    names = [
+        "",
+        "alone",
+        "added: a writer elsewhere",
+        "... to the table",
+        "mean, added",
+        "rows written",
+    ]
     rows = [_checking(events, "events", answered)]
     for table in (scale.SMALL, scale.LARGE):
         bench.train(table)
         texts = [q["sql"].replace(scale.SMALL, table) for q in bench.workload(scale.SMALL, "aqp")]
         rows.append(_checking(bench, table, texts[:40]))
-    print_table(names, [*rows, ["goal", "", "", "1 ms", "", "", ""]], "A dashboard's median answer")
+    print_table(names, [*rows, ["goal", "", "1 ms", "1 ms", "", ""]], "A dashboard's median answer")
 
 
 def _load(bench: Bench) -> None:
@@ -107,17 +114,16 @@ def _checking(bench: Bench, table: str, queries: list[str]) -> list[str]:
     with bench.connect() as db:
         queries = [sql for sql in queries if _rows(db, sql)[0]["_source"] == "model"]
         alone = _times(db, queries)
+        db.execute("CREATE TABLE IF NOT EXISTS elsewhere AS SELECT 1 AS n")
+        with _writer(bench, "elsewhere"):
+            apart = _times(db, queries)
         with _writer(bench, table):
             beside = _times(db, queries)
         changes = json.loads(fetch(db, "SELECT bayes.changes(%s, NULL, NULL)::text", [table])[0][0])
         db.execute(f"DELETE FROM {table} WHERE {changes['is_new']}".encode())
-    figures = (
-        median(alone),
-        median(beside),
-        median(beside) - median(alone),
-        mean(alone),
-        mean(beside),
-    )
+        db.execute(f"VACUUM {table}".encode())
+    usual = median(alone)
+    figures = usual, median(apart) - usual, median(beside) - usual, mean(beside) - mean(alone)
     return [table, *(f"{time * 1e3:.2f} ms" for time in figures), f"{changes['added']:,}"]
 
 

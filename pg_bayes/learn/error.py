@@ -93,7 +93,9 @@ def _answer(model: Model, question: Question) -> tuple[Values, Values, Values]:
     """The groups' numbers in order, their values, and the rows that those take in."""
     model.begin()
     with np.errstate(all="ignore"):
-        _, groups, _, _, (result,) = estimate(model, question, question.sets[0], Demand.ESTIMATE)
+        _, (groups, *_), _, _, (result,) = estimate(
+            model, question, question.sets[0], Demand.ESTIMATE
+        )
     assert isinstance(result, Estimate)
     numbers = np.zeros(groups.count)
     for grouper, classes in zip(groups.groupers, groups.classes(), strict=True):

@@ -45,10 +45,14 @@ class Grouping(NamedTuple):
     """The groups by some of a question's keys, their rows, and each aggregate in them."""
 
     keys: Sequence[int]
-    groups: Groups  # the model's own, which come before any of new rows
+    asked: linear.Asked  # of the model's own groups, which come before any of new rows
     keyed: list[Keyed]
     sizes: Bounded
     aggregates: list[Estimate | Pick]
+
+    @property
+    def groups(self) -> Groups:
+        return self.asked.groups
 
 
 class _Batch(NamedTuple):
@@ -74,7 +78,7 @@ def estimate(
     measures = first.measures if first else ()
     groups = Groups(model, question.where, [question.keys[k] for k in keys], measures)
     model.budget.hold(_BYTES_PER_VALUE * groups.count * len(aggregates))
-    asked = linear.Asked(groups, demand, len(aggregates) or 1)
+    asked = linear.Asked(groups, demand, len(aggregates) or 1, {})
     results: dict[int, Estimate | Pick] = {}
     sizes = None if keys and not groups.parcels.certain else Bounded.exactly(groups.rows)
     for batch in batches:
@@ -91,9 +95,7 @@ def estimate(
         parcels = groups.collect() if measures else groups.parcels
         sizes = linear.from_expansion(asked, parcels, Aggregate("count"), linear.EVERY_ROW).numbers
     every = [results.get(n) or _by_value(asked, own) for n, own in enumerate(aggregates)]
-    return Grouping(
-        keys, groups, list(map(_keyed, groups.groupers, groups.classes())), sizes, every
-    )
+    return Grouping(keys, asked, list(map(_keyed, groups.groupers, groups.classes())), sizes, every)
 
 
 def count_rows(model: Model, where: Expr | None) -> tuple[float, bool]:

@@ -1,5 +1,6 @@
 """Aggregates that need each group's values in order: extremes, percentiles, distinct counts."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from pg_bayes.engine.factors import Codes, Sparse, Values, add_up, project
 from pg_bayes.engine.tree import Key
 from pg_bayes.errors import Unanswerable
+from pg_bayes.model.column import NUMBERS
 from pg_bayes.query.bounds.confidence import critical_value, half_widths
 from pg_bayes.query.bounds.evidence import TAKEN, Observed, gather
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Demand, Estimate, Pick, Texts
@@ -15,6 +17,7 @@ from pg_bayes.query.groups import Groups
 from pg_bayes.query.language.question import Aggregate
 from pg_bayes.query.language.syntax import Expr, both, columns
 from pg_bayes.query.linear import Asked, is_known
+from pg_bayes.query.states import single
 from pg_bayes.query.states.domain import Domain
 from pg_bayes.query.states.polynomials import FLOAT8, INT8, require_number
 from pg_bayes.store.database import array
@@ -22,7 +25,7 @@ from pg_bayes.store.database import array
 
 def distinct(asked: Asked, aggregate: Aggregate) -> Estimate:
     """COUNT(DISTINCT): no fewer than the values that were seen, no more than those that can be."""
-    ladder = Ladder(asked, aggregate)
+    ladder = ladder_of(asked, aggregate)
     for domain in ladder.domains:
         if ladder.spanned:
             domain.require_whole("COUNT(DISTINCT)")
@@ -35,7 +38,7 @@ def distinct(asked: Asked, aggregate: Aggregate) -> Estimate:
 
 def ranked(asked: Asked, aggregate: Aggregate, slack: Values | float = 0) -> Estimate | Pick:
     """MIN, MAX or a percentile, which may lie so many rows of `slack` further off."""
-    ladder, groups = Ladder(asked, aggregate), asked.groups
+    ladder, groups = ladder_of(asked, aggregate), asked.groups
     if not len(ladder.rows):
         none = np.zeros(groups.count, np.intp)
         places = _Places(none, none, none, none, np.zeros(groups.count))
@@ -77,6 +80,20 @@ def ranked(asked: Asked, aggregate: Aggregate, slack: Values | float = 0) -> Est
     return Estimate(numbers, ladder.taken, FLOAT8)
 
 
+def ladder_of(asked: Asked, aggregate: Aggregate) -> "Ladder":
+    """Several percentiles of one argument share a ladder."""
+    key = (
+        aggregate.argument,
+        aggregate.condition,
+        aggregate.function == "max" or aggregate.descending,
+    )
+    if key not in asked.latest:
+        asked.latest.clear()
+        asked.latest[key] = Ladder(asked, aggregate)
+    ladder: Ladder = asked.latest[key]
+    return ladder
+
+
 class _Places(NamedTuple):
     """Steps of a ladder: an aggregate's, the next one that it leans towards, and its bounds."""
 
@@ -93,7 +110,8 @@ class Ladder:
     def __init__(self, asked: Asked, aggregate: Aggregate) -> None:
         if not (expr := aggregate.argument) or not columns(expr):
             raise Unanswerable(f"models do not cover this {aggregate.function}() of a constant")
-        self._asked, self._groups, self.expr = asked, asked.groups, expr
+        # Without `latest`, or the two would keep each other alive.
+        self._asked, self._groups, self.expr = asked._replace(latest={}), asked.groups, expr
         self.reverse = aggregate.function == "max" or aggregate.descending
         groups, condition, keys = (
             asked.groups,
@@ -170,6 +188,7 @@ class Ladder:
         value, following, low, high = (self._reaching(rows, own) for own in ranks)
         return _Places(value, following, low, high, rank % 1)
 
+    @cached_property
     def evident_rows(self) -> Values | None:
         """The rows of each step, by proof or by the sample, if there is either."""
         if self.certain:
@@ -186,9 +205,8 @@ class Ladder:
         doubt = add_up(seen.groups, seen.rows * (shares.highs - shares.lows), count)
         if seen is not self._evidence.sample or not len(self.rows):
             return doubt
-        rows, spread = (
-            self._by_step(seen, own) for own in (shares.values, seen.excess * shares.highs)
-        )
+        rows, spread = self.evident_rows, self._spread
+        assert rows is not None
         variances = fraction * (1 - fraction) * add_up(self.groups, spread, count)
         reach = self._reach()
         z = critical_value(half_widths(variances, reach, 1), self.taken.values, self._asked.columns)
@@ -207,6 +225,12 @@ class Ladder:
             return np.zeros(0)
         return self.floats(self.size - 1 - classes if self.reverse else classes, top).take(steps)
 
+    @cached_property
+    def _spread(self) -> Values:
+        sample = self._evidence.sample
+        assert sample is not None
+        return self._by_step(sample, sample.excess * sample.quantities[TAKEN].highs)
+
     def _reach(self) -> Values:
         return np.minimum(self._evidence.reaches[TAKEN], self._evidence.excess)
 
@@ -214,7 +238,8 @@ class Ladder:
         self, seen: Observed, fraction: float, function: str, slack: Values | float
     ) -> _Places:
         """The interval of the rows below the percentile, read off the ladder."""
-        rows = self._by_step(seen, seen.quantities[TAKEN].values)
+        rows = self.evident_rows
+        assert rows is not None
         doubt = self.doubt(fraction, function) + slack
         places = self._at(rows, fraction, function, doubt + (doubt > 0))
         if seen is not self._evidence.sample:
@@ -236,6 +261,10 @@ class Ladder:
 
     def floats(self, classes: Codes, top: bool) -> Values:
         """The value of each class."""
+        if self.spanned and self.domains[0].kind in NUMBERS:
+            _, ends = single.figures(self._groups.model, self.domains[0], self.expr)
+            assert ends is not None
+            return (ends.highs if top else ends.lows).take(classes)
         texts = self.texts(np.append(classes, 0), top)
         rows = [(d, array(column)) for d, column in zip(self.domains, texts, strict=True)]
         found = self._groups.model.figures(self.expr, rows)

@@ -1,7 +1,7 @@
 """Any query that the quick path passes over: parsed, checked against the server, and resolved."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -42,9 +42,14 @@ class _Reading:
     vouched: bool = False
 
 
-def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Access, Query]:
-    """The model that a query is about, and what it asks of it."""
-    written, template = read(statement.text)
+def understand(
+    db: Database, catalog: Catalog, text: str, checked: Callable[[], Statement]
+) -> tuple[Access, Query]:
+    """The model that a query is about, and what it asks of it. The text has been `checked` before.
+
+    That is done again, unless the query has no view, and its tables and grants are as they were.
+    """
+    written, template = read(text)
     select = _through_views(db, catalog, written)
     tables = [part for part in parts(select) if isinstance(part, TableName)]
     if len(tables) > MAX_TABLES:
@@ -58,23 +63,21 @@ def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Ac
         return oids[table], [own.name for own in accesses[oids[table]].model.table.attributes]
 
     def names_of(level: Select) -> list[str]:
-        return statement.names if level is select else output_names(db, select_sql(level))
+        return checked().names if level is select else output_names(db, select_sql(level))
 
     def reading() -> _Reading:
+        checked()
         sources = Sources(look_up, names_of, aggregate_names, several=len(tables) > 1)
         return _Reading(resolve(select, sources), sources.members, sources.names)
 
     # Beside a busy writer every call checks the catalogs again, but they seldom say anything new.
-    access, models = accesses[oids[tables[0]]], [own.model for own in accesses.values()]
-    key = (
-        statement.text,
-        select,
-        *statement.names,
-        frozenset(aggregate_names),
-        *oids.values(),
-        *models,
+    access, known = (
+        accesses[oids[tables[0]]],
+        tuple((a.model, a.readable) for a in accesses.values()),
     )
-    found = access.model.recall(key, reading)
+    found = access.model.recall((text, select, frozenset(aggregate_names), known), reading)
+    if select != written:
+        checked()
     query = found.query
     if len(tables) > 1:
         access, query = assemble(catalog, found.members, found.names, query)
@@ -85,7 +88,7 @@ def understand(db: Database, catalog: Catalog, statement: Statement) -> tuple[Ac
     if found.vouched or (lasting and lasting.vouched):
         return access, query
     # Only if the server plans our reading as it plans the user's text has nothing been misread.
-    if _plan(db, statement.text) != _plan(db, select_sql(select)):
+    if _plan(db, text) != _plan(db, select_sql(select)):
         raise Unanswerable("part of this query, such as a MATERIALIZED CTE, is not covered")
     found.vouched = select == written
     if lasting:

@@ -1,7 +1,8 @@
 """COUNT, SUM and AVG: totals over parcels, which the evidence bounds where they are not exact."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +60,7 @@ class Asked(NamedTuple):
     groups: Groups
     demand: Demand
     columns: int
+    latest: dict[Hashable, Any]  # what the last aggregate worked out, which the next may share
 
     def totals(self, evidence: Evidence, rows: Values) -> Totals:
         return Totals(evidence, rows, self.groups.model.most_rows, self.demand, self.columns)

@@ -50,6 +50,7 @@ class Session:
     def __init__(self, db: Database, loader: Loader) -> None:
         self.db = db
         self.catalog = Catalog(db, loader)
+        self._valid: dict[str, str] = {}  # texts that were once, each without its semicolon
 
     def answer(
         self, text: str, max_error: float | str | None, fallback: bool
@@ -60,7 +61,9 @@ class Session:
         statements = Memo(partial(check, self.db))
 
         def attempt() -> Answer:
-            understood = self.recognize(text) or self.understand(text, statements[text])
+            understood = self.recognize(text) or self._understand(
+                text, self._valid.get(text) or statements[text].text, lambda: statements[text]
+            )
             return _attempt(*understood, limit, fallback)
 
         return _or_exact(attempt, lambda: statements[text], fallback)
@@ -110,7 +113,16 @@ class Session:
 
     def understand(self, key: Hashable, statement: Statement) -> tuple[Access, Query]:
         """Any other query. It is remembered under `key`."""
-        understood = understand(self.db, self.catalog, statement)
+        return self._understand(key, statement.text, lambda: statement)
+
+    def _understand(
+        self, key: Hashable, text: str, checked: Callable[[], Statement]
+    ) -> tuple[Access, Query]:
+        understood = understand(self.db, self.catalog, text, checked)
+        if isinstance(key, str):
+            if len(self._valid) >= MAX_UNDERSTOOD:
+                self._valid.clear()
+            self._valid[key] = text
         if len(self.catalog.checked) < MAX_UNDERSTOOD:
             self.catalog.checked[key] = understood
         return understood

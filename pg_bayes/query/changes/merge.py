@@ -14,7 +14,7 @@ from pg_bayes.query.changes.gone import Mask, fewer, lessened
 from pg_bayes.query.changes.new_groups import place
 from pg_bayes.query.changes.new_rows import Cell
 from pg_bayes.query.changes.outdated import about_gone_rows, outdated
-from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Demand, Estimate, Pick
+from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.language.question import LINEAR, Aggregate, Question
 
 _MAX_DIGITS = 2.0**46  # past this, a float would lose some of an exact sum's
@@ -41,14 +41,13 @@ class Merger:
         self._keyed, self._places, self._count = place(self._model, question.keys, old, cells)
         self._gone = self._padded(losses.rows)
 
-    def merged(self, demand: Demand) -> Grouping:
+    def merged(self) -> Grouping:
         old, aggregates = self._old, self._question.aggregates
         sizes = self._counts(old.sizes, [cell.rows for cell in self._cells])
         if self._losses.total and not (old.sizes.lows - self._losses.rows >= HALF_A_ROW).any():
             self._keep_secret()  # also where nothing matches, or the refusal would tell
-        asked = linear.Asked(old.groups, demand, len(aggregates) or 1)
-        results = [self._aggregate(asked, n, own) for n, own in enumerate(aggregates)]
-        return Grouping(old.keys, old.groups, self._keyed, sizes, results)
+        results = [self._aggregate(old.asked, n, own) for n, own in enumerate(aggregates)]
+        return Grouping(old.keys, old.asked, self._keyed, sizes, results)
 
     def _aggregate(self, asked: linear.Asked, number: int, aggregate: Aggregate) -> Estimate | Pick:
         result, function = self._old.aggregates[number], aggregate.function

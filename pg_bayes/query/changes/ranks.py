@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values, add_up
-from pg_bayes.query.distributions import Ladder, fraction_of
+from pg_bayes.query.distributions import fraction_of, ladder_of
 from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.grouper import find
 from pg_bayes.query.language.question import Aggregate
@@ -51,10 +51,10 @@ def percentile(
     asked: Asked, aggregate: Aggregate, old: Estimate, new: Summaries, gone: Values, taken: Bounded
 ) -> Estimate | None:
     """A continuous percentile, off the old rows' ladder with the new values among its steps."""
-    ladder, count = Ladder(asked, aggregate), len(gone)
+    ladder, count = ladder_of(asked, aggregate), len(gone)
     assert aggregate.fraction is not None
     assert old.taken is not None
-    if (weights := ladder.evident_rows()) is None:
+    if (weights := ladder.evident_rows) is None:
         return None
     fraction = fraction_of(asked.groups, aggregate.fraction)
     fraction = 1 - fraction if ladder.reverse else fraction
@@ -93,7 +93,7 @@ def percentile(
 
 def distinct(asked: Asked, aggregate: Aggregate, old: Bounded, new: Summaries) -> Bounded:
     """A distinct count. A value that the model spells otherwise may be new, or may not."""
-    ladder, count = Ladder(asked, aggregate), len(old.values)
+    ladder, count = ladder_of(asked, aggregate), len(old.values)
     spelled = [(group, _labels(text)) for group, (text,) in new]
     classes = {_labels(f"[{label}]")[0]: n for n, label in enumerate(ladder.labels)}
     pairs = list({(group, label) for group, labels in spelled for label in labels})

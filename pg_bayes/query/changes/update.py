@@ -51,7 +51,7 @@ def update(
         losses = Losses(
             *gone, not (changes.barred or changes.restored or changes.doubt), table.has_secrets()
         )
-        merged.append(Merger(question, grouping, cells, unread, losses).merged(demand))
+        merged.append(Merger(question, grouping, cells, unread, losses).merged())
     return merged
 
 

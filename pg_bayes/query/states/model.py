@@ -33,6 +33,7 @@ FALSE, TRUE, UNKNOWN = 0, 1, 2
 MAX_REMEMBERED = 512
 MAX_QUERIES = 128
 MAX_VARIANTS = 8
+MAX_CLIPPED = 48  # a dashboard's ranges of time
 
 _CLOCK_WORDS = re.compile("now|today|tomorrow|yesterday", re.IGNORECASE)
 
@@ -176,7 +177,7 @@ class Model:
     def variant(self, key: Hashable, make: Callable[[], list[Domain]]) -> "Model":
         """This model with other domains for some columns, and so with its own memory."""
         if not (found := self._variants.get(key)):
-            if len(self._variants) >= MAX_VARIANTS:
+            if len(self._variants) >= MAX_CLIPPED:
                 del self._variants[next(iter(self._variants))]
             found = self._variants[key] = copy(self)
             found.clipped = {domain.number: domain for domain in make()}
