@@ -230,6 +230,7 @@ def test_a_cached_plan_follows_the_settings_and_the_table(client, db, dsn):
         client.execute(f"SET pg_bayes.approximate = {setting}")
         assert again() == (source, [(1500,)])
     client.execute("DELETE FROM t WHERE ctid IN (SELECT ctid FROM t WHERE k = 0 LIMIT 10)")
+    assert again()[1] == [(1500,)]  # this call also counts the changed pages
     assert again() == ("model", [(1500,)])
     for max_error in ("0.001", "nonsense"):
         client.execute(f"SET pg_bayes.max_error = '{max_error}'")

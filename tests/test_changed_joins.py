@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from answers import aqp, assert_exact_from_model, modelled, truth, worst_error
+from answers import aqp, assert_exact_from_model, modelled, truth, values, worst_error
 
 import pg_bayes
 from pg_bayes.client.database import ClientDatabase
@@ -80,6 +80,20 @@ def test_old_rows_that_match_new_ones_are_counted_until_they_go(db, client):
     assert aqp(db, QUERIES[4]) == [{"count": 0, "_bounds": None, "_source": "exact"}]
     db.execute("DELETE FROM lines WHERE order_id = 20000 AND quantity = 9")
     assert_within_bounds(db, QUERIES[1])
+
+
+@pytest.mark.parametrize("table", ["outer_keys", "inner_keys"])
+def test_a_new_null_is_not_overlooked_by_not_in(db, client, table):
+    db.execute(
+        "CREATE TABLE outer_keys AS SELECT n % 10 AS k FROM generate_series(1, 10000) n;"
+        " CREATE TABLE inner_keys AS SELECT n % 5 AS k FROM generate_series(1, 100) n"
+    )
+    client.train(["outer_keys", "inner_keys"])
+    query = "SELECT count(*) FROM outer_keys WHERE k NOT IN (SELECT k FROM inner_keys)"
+    db.execute("INSERT INTO outer_keys VALUES (77); INSERT INTO inner_keys VALUES (88)")
+    assert_exact_from_model(db, query)
+    db.execute(f"INSERT INTO {table} VALUES (NULL)".encode())
+    assert values(aqp(db, query)) == truth(db, query)
 
 
 @pytest.mark.usefixtures("large")

@@ -359,3 +359,15 @@ def test_new_keys_extremes_and_percentiles_are_merged(visits, query):
     query = "SELECT " + query.format("FROM visits")
     rows = aqp(visits, query, None, False)
     assert same_rows(values(rows), truth(visits, query), ordered="ORDER BY 1" in query)
+
+
+def test_no_max_error_gives_another_role_a_total_that_is_mostly_an_erased_value(db, dsn):
+    role = f"viewer_{db.info.dbname}"
+    db.execute(
+        "CREATE TABLE t AS SELECT 'p' || n AS email, n * 10 AS pay FROM generate_series(1, 300) n"
+    )
+    train(dsn, "t")
+    db.execute("UPDATE t SET email = 'gone', pay = 0 WHERE email = 'p300'")
+    db.execute(f"CREATE ROLE {role}; GRANT SELECT ON t TO {role}; SET ROLE {role}".encode())
+    query = "SELECT sum(pay) FROM t WHERE email IN ('p300', 'p1')"
+    assert values(aqp(db, query, float("inf"))) == [[10]]

@@ -187,6 +187,11 @@ def test_the_first_version_upgrades(cluster, bare):
             (relation, version, trained_at, rows, bytes, columns, types, options, footprint)
         VALUES ('visits', 1, now(), 10000, 0, '{pages}', '{integer}', '{"columns": ["pages"]}',
             bayes.footprint('visits'))""")
+    bare.execute(
+        "INSERT INTO bayes.tensors SELECT 'visits', key, decode(value, 'base64')"
+        " FROM jsonb_each_text(%s::jsonb #> '{item,tensors}')",
+        [(FIXTURES / "model-1.json").read_text()],
+    )
     with pytest.raises(Error) as raised:
         train(bare.info.dsn, "visits")
     assert "pg-bayes doctor" in raised.value.hint

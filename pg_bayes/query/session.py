@@ -229,6 +229,9 @@ def run(
 ) -> Answer:
     """A model's answer, whatever its error. With a limit, rows added since are read."""
     model, question, changed = access.model, query.question, access.changed()
+    # Wide bounds end at stored values, and a small total can be mostly that of the gone rows.
+    secret = changed and any(table.has_secrets() for table in access.tables)
+    limit = min(limit, DEFAULT_MAX_ERROR) if secret else limit
     model.begin(thrifty)
     demand = Demand.CONTRACT if limit < np.inf else Demand.BOUNDS
     try:
@@ -243,13 +246,8 @@ def run(
         if is_refusal(error) and any(table.has_secrets() for table in access.tables):
             raise about_gone_rows(model) from None
         raise
-    if changed and any(table.has_secrets() for table in access.tables):
-        # Wide bounds of anything else end at stored values, and arithmetic can isolate one.
-        totals = not query.upper and all(
-            a.function in ("count", "sum") for a in question.aggregates
-        )
-        if not totals and answer.error > DEFAULT_MAX_ERROR:
-            raise about_gone_rows(model)
+    if secret and answer.error > limit:
+        raise about_gone_rows(model)
     return answer
 
 

@@ -12,8 +12,8 @@ from pg_bayes.store.changes import Changes
 from pg_bayes.store.database import identifier
 
 
-class _Matches(dict[tuple[int, int], bool]):
-    """Whether old rows match a member's new ones, by the hash of those and the old ones gone."""
+class _Probed(dict[tuple[int, int], bool]):
+    """Whether some new rows were found, by the hash of those and the number of old ones gone."""
 
 
 class NewJoinedRows:
@@ -34,6 +34,10 @@ class NewJoinedRows:
                     self._columns[member].setdefault(own, f"bayes_key_{len(self._columns[member])}")
         root = model.root.member
         self.names = self._columns[root]
+        for parent, child in self._edges:
+            for member, keys in ((parent, child.keys), (child.member, child.own)):
+                if child.strict and self._has_new_null(member, keys):
+                    raise outdated(model.members[member], "models do not cover NOT IN with NULLs")
         self._latecomers = [child.member for p, child in self._edges if self._late(p, child)]
         if self._latecomers and any(child.kind != "inner" for _, child in self._edges):
             raise outdated(model.members[self._latecomers[0]], "its new rows join old ones")
@@ -56,23 +60,24 @@ class NewJoinedRows:
         return " UNION ALL ".join(terms)
 
     def _late(self, parent: int, child: Branch) -> bool:
-        theirs, ours = self._changes[parent], self._changes[child.member]
-        if not ours.added:
+        """Whether old rows match a member's new ones."""
+        old = self._table(parent, self._changes[parent].is_old)
+        rest = f"JOIN {old} AS m{parent} ON {self._equal(parent, child)}"
+        return self._probe(child.member, "late", rest, self._changes[parent].removed)
+
+    def _has_new_null(self, member: int, keys: Sequence[str]) -> bool:
+        names = ", ".join(identifier(self._columns[member][key]) for key in keys)
+        return self._probe(member, keys, f"WHERE NOT ({names}) IS NOT NULL")
+
+    def _probe(self, member: int, question: object, rest: str, gone: int = 0) -> bool:
+        """Whether a query over a member's new rows has any."""
+        if not (changes := self._changes[member]).added:
             return False
-        found, key = (
-            self._model.remember(("late", child.member), [], _Matches),
-            (ours.hash, theirs.removed),
-        )
-        if key not in found or not theirs.snapshot:  # own writes may be taken back
+        found, key = self._model.remember((question, member), [], _Probed), (changes.hash, gone)
+        if key not in found or not changes.snapshot:  # own writes may be taken back
             found.clear()
-            found[key] = bool(
-                self._model.db.rows(
-                    "SELECT true WHERE EXISTS (SELECT"
-                    f" FROM {self._new(child.member)} AS m{child.member}"
-                    f" JOIN {self._table(parent, theirs.is_old)} AS m{parent}"
-                    f" ON {self._equal(parent, child)} OFFSET 0)"
-                )
-            )
+            rows = f"SELECT FROM {self._new(member)} AS m{member} {rest} OFFSET 0"
+            found[key] = bool(self._model.db.rows(f"SELECT true WHERE EXISTS ({rows})"))
         return found[key]
 
     def _join(self, sources: Sequence[str]) -> str:

@@ -36,7 +36,7 @@ def assemble(
         equalities, rest = equalities + more, rest + others
     attachments = [_attachment(number, member, names) for number, member in outer.items()]
     for attachment in attachments:
-        for own, other in attachment.equalities if members[attachment.member].strict else ():
+        for own, other in attachment.equalities if attachment.strict else ():
             nullable = other[0] in outer or any(
                 models[m].domains[n].column.has_null for m, n in (own, other)
             )
@@ -95,4 +95,4 @@ def _attachment(number: int, member: Member, names: Mapping[str, Column]) -> Att
         raise Unanswerable(
             "an outer join or a subquery may only match keys and filter its own table"
         )
-    return Attachment(number, member.kind, pairs, both(*rest))
+    return Attachment(number, member.kind, pairs, both(*rest), member.strict)

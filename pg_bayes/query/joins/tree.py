@@ -20,6 +20,7 @@ class Branch(NamedTuple):
     keys: tuple[str, ...]
     condition: Expr | None  # of an ON or a subquery, on its own columns
     children: tuple["Branch", ...]
+    strict: bool = False  # of NOT IN, which is an anti join only while no key is NULL
 
     def members(self) -> list[int]:
         return [self.member, *(number for child in self.children for number in child.members())]
@@ -32,6 +33,7 @@ class Attachment(NamedTuple):
     kind: str
     equalities: list[Equality]  # its own column first
     condition: Expr | None
+    strict: bool
 
 
 def grow(
@@ -56,7 +58,7 @@ def grow(
         else:
             left_over.append((first, second))
     outer = {attachment.member: attachment for attachment in attachments}
-    for member, _, pairs, _ in attachments:
+    for member, _, pairs, *_ in attachments:
         if len(parents := {other[0] for _, other in pairs}) != 1:
             raise Unanswerable("an outer join or a subquery must match columns of one other table")
         links[parents.pop(), member] = [(other[1], own[1]) for own, other in pairs]
@@ -71,6 +73,7 @@ def grow(
             tuple(key for key, _ in pairs),
             outer[member].condition if member in outer else None,
             tuple(branch(child, member) for child in below),
+            member in outer and outer[member].strict,
         )
 
     root = branch(inner[0], None)
