@@ -28,6 +28,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    """On another server, leave out the tests that use none."""
+    if config.getoption("--server") != "embedded":
+        config.hook.pytest_deselected(items=[i for i in items if "cluster" not in i.fixturenames])
+        items[:] = [item for item in items if "cluster" in item.fixturenames]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_real_servers():
     """Point the defaults at an empty folder, so that no test finds a server of the developer's."""
