@@ -177,7 +177,7 @@ DECLARE
 BEGIN
     IF member -> 'restored' = 'true' THEN
         is_new := 'false';
-        altered := 'count(*) <> expected' || CASE WHEN member ->> 'checksum' IS NULL THEN ''
+        altered := 'count(*) <> bayes_range.expected' || CASE WHEN member ->> 'checksum' IS NULL THEN ''
             ELSE format(' OR coalesce(sum(%s), 0) <> %L', row_hash, member ->> 'checksum') END;
     END IF;
     -- Where new rows are few, their places are quicker to read than their pages.
@@ -200,7 +200,7 @@ BEGIN
         ) AS counted
         WHERE altered OR new > 0 OR rows <> expected
         $query$,
-        source, is_new, replace(altered, '<> expected', '<> bayes_range.expected'),
+        source, is_new, altered,
         bayes.pages((member ->> 'member')::oid) > 0  -- a materialized view may not be populated
     ) INTO changed USING member -> 'suspects';
     RETURN coalesce(changed, '[]');

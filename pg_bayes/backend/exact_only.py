@@ -6,7 +6,13 @@ from typing import Any
 from pg_bayes.backend import records as listed
 from pg_bayes.backend.database import ServerDatabase
 from pg_bayes.errors import Error, InvalidInput
-from pg_bayes.query.language.statement import Statement, check, check_syntax, output_names
+from pg_bayes.query.language.statement import (
+    Statement,
+    call_text,
+    check,
+    check_syntax,
+    output_names,
+)
 
 _NAME = "SELECT $1::pg_catalog.oid::pg_catalog.regclass::pg_catalog.text"
 _NOTHING = None, None, None, None
@@ -36,11 +42,7 @@ class ExactOnly:
             if oid is None or not (function == "count" or (expression or "").strip()):
                 raise InvalidInput("the relation or expression is missing", "Pass a value for it.")
             ((table,),) = self._db.rows(_NAME, str(oid))
-            where = (condition or "").strip() or "true"
-            # Valid both bare and in parentheses, each piece is one expression and no more.
-            check_syntax(self._db, f"SELECT {expression or 1}\nFROM {table} WHERE {where}")
-            argument = f"({expression}\n)" if expression else "*"
-            query = f"SELECT {function}({argument}) FROM {table} WHERE ({where}\n)"
+            query = call_text(self._db, table, function, expression, (condition or "").strip())
             return self._statement(query, fallback).exact_number()
 
         self._defer(exact)

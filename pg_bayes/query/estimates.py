@@ -14,6 +14,7 @@ from pg_bayes.query.states.polynomials import FLOAT4, FLOAT8, INT8, NUMERIC
 
 # A group, or the rows that an aggregate takes in, count as there from half a row up.
 HALF_A_ROW = 0.5
+HAIR = 1e-9  # the error of what is not known exactly, though no value shows that
 
 TYPE_NAMES = {INT8: "int8", NUMERIC: "numeric", FLOAT4: "float4", FLOAT8: "float8"}
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}

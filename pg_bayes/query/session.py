@@ -16,7 +16,7 @@ from pg_bayes.query.estimates import Demand, Estimate
 from pg_bayes.query.general import understand
 from pg_bayes.query.language import quick
 from pg_bayes.query.language.question import Aggregate, Query, Question
-from pg_bayes.query.language.statement import Statement, check, check_syntax
+from pg_bayes.query.language.statement import Statement, call_text, check
 from pg_bayes.query.language.syntax import Expr
 from pg_bayes.query.results.answer import Answer, column_error, plain_answer
 from pg_bayes.query.results.upper import upper_answer
@@ -166,12 +166,8 @@ class Session:
         return access, query
 
     def _statement(self, call: _Call) -> Statement:
-        """The query that a call stands for."""
-        table, where = describe_table(self.db, call.oid).sql, call.condition or "true"
-        # Valid both bare and in parentheses, each piece is one expression and no more.
-        check_syntax(self.db, f"SELECT {call.expression or 1}\nFROM {table} WHERE {where}")
-        argument = f"({call.expression}\n)" if call.expression else "*"
-        return check(self.db, f"SELECT {call.function}({argument}) FROM {table} WHERE ({where}\n)")
+        table = describe_table(self.db, call.oid).sql
+        return check(self.db, call_text(self.db, table, *call[1:]))
 
 
 def _or_exact(

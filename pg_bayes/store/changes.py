@@ -67,9 +67,7 @@ class Changes:
     added: int = 0
     removed: int = 0
     members: Sequence[Member] = ()  # that have changed
-    lost: Mapping[str, int] = field(
-        default_factory=dict
-    )  # rows that went with a member, by its OID
+    lost: Mapping[str, int] = field(default_factory=dict)  # rows that went with each member
     rewritten: bool = False  # if so, all of the model's rows went with their members
     doubt: Doubt | None = None
     barred: bool = False  # if so, the role may not count the rows, and these are the most

@@ -10,7 +10,7 @@ from pg_bayes.engine.memo import Memo
 from pg_bayes.learn.dependence import count_bridge, level_within
 from pg_bayes.learn.design import choose_doublings, extended
 from pg_bayes.learn.joins.drawing import Step, fitted, read_places, read_sample
-from pg_bayes.learn.joins.link import SAMPLE_ROWS, equal_keys
+from pg_bayes.learn.joins.link import SAMPLE_ROWS, equal_keys, observe_join
 from pg_bayes.learn.joins.measure import in_snapshot
 from pg_bayes.learn.joins.sample import most_matches
 from pg_bayes.learn.joins.sides import Reader, Side, find_side
@@ -123,13 +123,8 @@ class Carrier:
                 return None
             bridge = bridge._replace(right=view) if axis else bridge._replace(left=view)
             readers = Reader(left, bridge.left, "l"), Reader(right, bridge.right, "r")
-            (gathered,) = self._db.rows(
-                f"SELECT {', '.join(f'{r.select()} AS {r.name}' for r in readers)} FROM (SELECT"
-                f" {', '.join(f'{r.source} AS {r.name}' for r in readers)} FROM {joined} OFFSET 0)"
-                f" AS joined WHERE random() < {SAMPLE_ROWS / max(rows, 1)}"
-            )
-            if gathered[0] is not None:
-                one, other = (r.observe(own) for r, own in zip(readers, gathered, strict=True))
+            if found := observe_join(self._db, readers, joined, SAMPLE_ROWS / max(rows, 1)):
+                one, other = found
                 counts += count_bridge(one, other, rows).counts
             bridge = bridge._replace(counts=counts)
         return link._replace(rows=link.rows + rows, bridge=bridge), (left.training, right.training)

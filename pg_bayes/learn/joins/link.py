@@ -1,5 +1,6 @@
 """Measure what two models cannot tell of their join: its size, and what ties their columns."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import isqrt, sqrt
 
@@ -96,11 +97,18 @@ def _sample(
         for side, alias, share in zip((left, right), "lr", rates, strict=True)
     )
     db.rows("SELECT FROM setseed(0)")
+    joined = f"{ours} JOIN {theirs} ON {equal_keys(left, right)}"
+    return observe_join(db, readers, joined, rate / (rates[0] * rates[1]))
+
+
+def observe_join(
+    db: Database, readers: Sequence[Reader], joined: str, chance: float
+) -> list[Observed]:
+    """Some columns of a join's rows, each drawn with a chance. Nothing if no row is."""
     (gathered,) = db.rows(
         f"SELECT {', '.join(f'{reader.select()} AS {reader.name}' for reader in readers)} FROM ("
         f"SELECT {', '.join(f'{reader.source} AS {reader.name}' for reader in readers)}"
-        f" FROM {ours} JOIN {theirs} ON {equal_keys(left, right)} OFFSET 0"
-        f") AS joined WHERE random() < {rate / (rates[0] * rates[1])}"
+        f" FROM {joined} OFFSET 0) AS joined WHERE random() < {chance}"
     )
     if gathered[0] is None:
         return []

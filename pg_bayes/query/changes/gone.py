@@ -86,8 +86,9 @@ def lessened(
     """A sum or an average. If `blur`, its bounds do not show the greatest value that is stored."""
     assert result.taken is not None
     (values, lows, highs), taken = result.numbers, fewer(result.taken, gone)
-    least, most = (-_rounded_up(-number.low), _rounded_up(number.high))
-    least, most = (least, most) if blur else (number.low, number.high)
+    least, most = number.low, number.high
+    if blur:
+        least, most = -_rounded_up(-least), _rounded_up(most)
     gone = np.minimum(gone, np.ceil(result.taken.highs))
     if function == "avg":
         reach = gone / np.maximum(taken.lows, 1)
@@ -120,9 +121,7 @@ def _rounded_up(number: float) -> float:
 
 def _losses(model: Model, changes: Changes) -> Iterator[tuple[int, list[Era]]]:
     """Numbers of rows, each with the eras that they lay in, or with none if that is not known."""
-    eras = model.remember("eras", [], lambda: [unpack_eras(model.network.annexes.get(ERAS_PART))])[
-        0
-    ]
+    eras = model.remember("eras", [], lambda: unpack_eras(model.network.annexes.get(ERAS_PART)))
     yield from ((rows, eras.get(oid, [])) for oid, rows in changes.lost.items() if rows)
     for member in changes.members:
         own = eras.get(str(member.oid), [])

@@ -1,6 +1,6 @@
 """The rows that a join has gained, as a query over its tables' new rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pg_bayes.query.changes.new_rows import NEW, new_rows_sql
 from pg_bayes.query.changes.outdated import outdated
@@ -21,7 +21,7 @@ class NewJoinedRows:
 
     def __init__(self, model: JoinedModel, question: Question, changes: Sequence[Changes]) -> None:
         self._model, self._changes, self._outputs = model, changes, sorted(question.columns())
-        self._edges = list(_edges(model.root))
+        self._edges = model.edges()
         self._columns: list[dict[str, str]] = [{} for _ in changes]
         conditions = [child.condition for _, child in self._edges if child.condition]
         self.passing = any(map(model.passes, conditions))
@@ -116,10 +116,3 @@ class NewJoinedRows:
     def _listed(self, member: int) -> str:
         pairs = self._columns[member].items()
         return ", ".join(f"{identifier(own)} AS {identifier(name)}" for own, name in pairs)
-
-
-def _edges(branch: Branch) -> Iterator[tuple[int, Branch]]:
-    """Each member's parent and its branch, parents first."""
-    for child in branch.children:
-        yield branch.member, child
-        yield from _edges(child)

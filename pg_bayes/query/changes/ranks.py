@@ -8,7 +8,7 @@ import numpy as np
 
 from pg_bayes.engine.factors import Codes, Values, add_up
 from pg_bayes.query.distributions import fraction_of, ladder_of
-from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate, Pick
+from pg_bayes.query.estimates import HAIR, HALF_A_ROW, Bounded, Estimate, Pick
 from pg_bayes.query.grouper import find
 from pg_bayes.query.language.question import Aggregate
 from pg_bayes.query.linear import Asked
@@ -16,8 +16,6 @@ from pg_bayes.query.states.model import Model
 from pg_bayes.store.database import array
 
 Summaries = Sequence[tuple[int, tuple[Any, ...]]]  # each with its group
-
-_HAIR = 1e-9
 
 
 def extreme(model: Model, old: Pick, function: str, new: Summaries, taken: Bounded) -> Pick:
@@ -79,7 +77,7 @@ def percentile(
         _at(groups, highs, rows, after + doubt),
     )
     spanned = add_up(ladder.groups, 1.0 * (lows != highs)[: len(weights)], count) > 0
-    hair = _HAIR * np.maximum(np.abs(middle), 1)
+    hair = HAIR * np.maximum(np.abs(middle), 1)
     sides = np.where(
         (doubt > 0) | spanned,
         (np.minimum(low, middle - hair), np.maximum(high, middle + hair)),

@@ -60,15 +60,18 @@ class JoinedModel(Model):
     def size(self, number: int) -> int:
         return self._sizes[number]
 
+    def edges(self) -> list[tuple[int, Branch]]:
+        """Each member's parent and its branch, parents first."""
+        return [edge for edge in self._branches.values() if edge[1] is not self.root]
+
     def routes(self, wanted: frozenset[int] = frozenset()) -> dict[int, Passage]:
         """Each member's route to its parent, for a question about some columns."""
         return self.remember(
             ("routes", wanted),
             [],
             lambda: {
-                member: self._route(wanted, parent, branch)
-                for member, (parent, branch) in self._branches.items()
-                if branch is not self.root
+                branch.member: self._route(wanted, parent, branch)
+                for parent, branch in self.edges()
             },
         )
 

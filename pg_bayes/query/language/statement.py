@@ -67,6 +67,17 @@ def check(db: Database, text: str) -> Statement:
     )
 
 
+def call_text(
+    db: Database, table: str, function: str, expression: str | None, condition: str | None
+) -> str:
+    """The query that a call of bn_count(), bn_sum() or bn_avg() stands for."""
+    where = condition or "true"
+    # Valid both bare and in parentheses, each piece is one expression and no more.
+    check_syntax(db, f"SELECT {expression or 1}\nFROM {table} WHERE {where}")
+    argument = f"({expression}\n)" if expression else "*"
+    return f"SELECT {function}({argument}) FROM {table} WHERE ({where}\n)"
+
+
 def check_syntax(db: Database, text: str) -> None:
     """Raise what PostgreSQL would on reading some SQL, with a hint."""
     try:

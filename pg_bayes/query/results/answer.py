@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from pg_bayes.engine.factors import Codes
 from pg_bayes.query.aggregates import Grouping
 from pg_bayes.query.bounds.confidence import FLOOR
-from pg_bayes.query.estimates import HALF_A_ROW, Bounded, Estimate
+from pg_bayes.query.estimates import HAIR, HALF_A_ROW, Bounded, Estimate
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.statement import unique
-
-HAIR = 1e-9  # the error of what is not known exactly, though no value shows that
 
 Cells = list[str]  # a column's values, as JSON
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pg_bayes.engine.factors import Codes
-from pg_bayes.query.estimates import Bounded, Texts
+from pg_bayes.query.estimates import HAIR, Bounded, Texts
 from pg_bayes.query.language.question import Query
 from pg_bayes.query.language.syntax import Select, expressions, walk
-from pg_bayes.query.results.answer import HAIR, Answer, Cells, worst_error
+from pg_bayes.query.results.answer import Answer, Cells, worst_error
 from pg_bayes.query.results.monotone import Motions
 
 _CORNERED = 5  # estimates in one expression that meet at all of their corners; more do in pairs
